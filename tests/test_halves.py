@@ -316,3 +316,22 @@ def test_ci_says_to_use_query_for_a_window_across_units(con):
         "SELECT flags FROM boot_ci(?, 'avg(tier)', resamples := 100)", [source.format("")]
     ).fetchall()
     assert "fixed_window" in flags
+
+
+@pytest.mark.parametrize("sql", [QUARTILES, ABOVE_AVERAGE])
+def test_boot_query_runs_halves_of_a_temporary_table(con, sql):
+    with con.cursor() as own:
+        duckboot.register(own)
+        own.execute("CREATE TEMP TABLE copied AS FROM orders")
+        call = "SELECT std_error FROM boot_query(?, unit := 'user_id', resamples := 30)"
+        found = own.execute(call, [sql.replace("orders", "copied")]).fetchall()
+        assert [error for (error,) in found] == pytest.approx(errors(run(con, sql)))
+        with pytest.raises(duckdb.Error, match="must see 'copied' to plan this query. Check the name, or store"):
+            own.execute(call, ["PIVOT copied ON country USING avg(revenue)"])
+
+
+def test_each_branch_of_a_union_has_its_own_size(con):
+    sql = """SELECT 'few' AS g, {0} FROM orders WHERE user_id < 15 UNION ALL SELECT 'all', {0} FROM orders
+        UNION ALL SELECT country, {0} FROM orders GROUP BY 1"""
+    sizes = con.sql(sql.format("count(*), count(DISTINCT user_id)")).fetchall()
+    assert {(row.g, row.n, row.units) for row in by_halves(con, sql.format("avg(revenue)"))} == set(sizes)

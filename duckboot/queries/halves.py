@@ -113,14 +113,9 @@ def _with_fixed_pick(query: Node, pick: Pick, table: str) -> Node:
 
 def plan_halves(request: QueryRequest, catalog: Catalog) -> HalvesPlan:
     """Return the plan for running a query on halves, or raise a Refusal that says why no resample can bound it."""
-    query, sampling = parse_query(request.text, "The query"), request.spec.sampling
-    text = with_tables(expand_own_aggregates(request.text, catalog), catalog.given)
+    text, sampling = runnable_text(request, catalog), request.spec.sampling
     described = catalog.describe(text)
-    units = UnitColumns(UnitKind.NAMED if sampling.unit else UnitKind.NUMBERED, request.names, request.mapped)
-    sample = SampledTables(ExpandedQuery(query, catalog, units))
-    sample.follow_mapped_parents()
-    sample.check_parents()
-    lineage = _settled_lineage(sample)
+    lineage = trace_lineage(request, catalog)
     _check_units(lineage)
     columns = lineage.result.columns
     if lineage.result.rows is Rows.UNITS:
@@ -146,12 +141,22 @@ def plan_halves(request: QueryRequest, catalog: Catalog) -> HalvesPlan:
     return HalvesPlan(lineage, text, distinct_names(name for name, _ in described), metrics)
 
 
-def _settled_lineage(sample: SampledTables) -> Lineage:
-    """Follow the query again and again, until a pass learns nothing new about which tables hold the unit.
+def runnable_text(request: QueryRequest, catalog: Catalog) -> str:
+    """Return the user's query as DuckDB can run it, with plain SQL for our own aggregates and CTEs for `tables`."""
+    parse_query(request.text, "The query")  # this raises unless the text is one SELECT, so nothing else reaches DuckDB
+    return with_tables(expand_own_aggregates(request.text, catalog), catalog.given)
+
+
+def trace_lineage(request: QueryRequest, catalog: Catalog) -> Lineage:
+    """Return the query's lineage, from the first pass over it that learns nothing new about which tables hold the unit.
 
     Where rows are the units, a table that is aggregated is a sample: of several that are joined, the largest.
     """
-    units = sample.units
+    kind = UnitKind.NAMED if request.spec.sampling.unit else UnitKind.NUMBERED
+    units = UnitColumns(kind, request.names, request.mapped)
+    sample = SampledTables(ExpandedQuery(parse_query(request.text, "The query"), catalog, units))
+    sample.follow_mapped_parents()
+    sample.check_parents()
     while True:
         progress, lineage = sample.progress, Lineage(sample)
         if sample.progress == progress and units.kind is UnitKind.NUMBERED and lineage.unlinked_aggregates:

@@ -12,7 +12,7 @@ from duckboot.queries.aggregations import plan_across_units
 from duckboot.queries.binder import FEEDBACK, QueryBinder
 from duckboot.queries.expressions import BoundSelect, bind_clauses
 from duckboot.queries.from_clause import bind_from
-from duckboot.queries.halves import HalvesPlan, plan_halves
+from duckboot.queries.halves import HalvesPlan, plan_halves, runnable_text
 from duckboot.queries.levels import plan_above_units, plan_fixed, plan_within_unit
 from duckboot.queries.relations import (
     BoundQuery,
@@ -23,10 +23,10 @@ from duckboot.queries.relations import (
     UnitLevel,
     distinct_names,
 )
-from duckboot.queries.resolver.calls import expand_own_aggregates, reads_other_rows
+from duckboot.queries.resolver.calls import reads_other_rows
 from duckboot.queries.resolver.catalog import Catalog, is_number
 from duckboot.queries.resolver.expansion import recursive_sql
-from duckboot.queries.resolver.parsing import Refusal, parse_query, with_tables
+from duckboot.queries.resolver.parsing import Refusal, parse_query
 from duckboot.queries.resolver.tables import UnitColumns, UnitKind, combine_unit_parts
 from duckboot.queries.unit_checks import (
     apply_where_to_unmatched,
@@ -92,9 +92,7 @@ def plan_either_way(request: QueryRequest, catalog: Catalog) -> QueryPlan | Halv
 
 def plan_query(request: QueryRequest, catalog: Catalog) -> QueryPlan:
     """Return the plan of a query, or raise a Refusal that says why it cannot be given intervals."""
-    # The parser lets only one SELECT through to DuckDB, which then reports any mistake in it in its own words.
-    parse_query(request.text, "The query")
-    catalog.describe(_runnable_text(request, catalog))
+    catalog.describe(runnable_text(request, catalog))  # DuckDB reports any mistake in the query in its own words
     plan = outline_query(request, catalog)
     _check_unit_was_found(plan)
     _check_result(plan)
@@ -108,7 +106,7 @@ def outline_query(request: QueryRequest, catalog: Catalog) -> QueryPlan:
     aggregations or grouping sets, or in its stratum.
     """
     query, spec = parse_query(request.text, "The query"), request.spec
-    plan_with = partial(_bind_until_settled, _runnable_text(request, catalog), query, catalog)
+    plan_with = partial(_bind_until_settled, runnable_text(request, catalog), query, catalog)
     if spec.sampling.unit:
         return plan_with(UnitColumns(UnitKind.NAMED, request.names, request.mapped))
     plan = plan_with(UnitColumns(UnitKind.ROW, mapped=request.mapped))
@@ -125,10 +123,6 @@ def outline_query(request: QueryRequest, catalog: Catalog) -> QueryPlan:
     ):
         return plan_with(UnitColumns(UnitKind.NUMBERED, mapped=request.mapped))
     return plan
-
-
-def _runnable_text(request: QueryRequest, catalog: Catalog) -> str:
-    return with_tables(expand_own_aggregates(request.text, catalog), catalog.given)
 
 
 def _bind_until_settled(text: str, query: Node, catalog: Catalog, units: UnitColumns) -> QueryPlan:

@@ -7,7 +7,7 @@ cursor of the caller's connection, so it is also handed the rows of any temporar
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,12 +29,14 @@ from duckboot.metrics import syntax
 from duckboot.metrics.numbers import as_number
 from duckboot.metrics.spelling import canonical_name
 from duckboot.metrics.syntax import Node
+from duckboot.queries.halves import trace_lineage
 from duckboot.queries.plans import outline_query, plan_either_way
+from duckboot.queries.relations import distinct_names
 from duckboot.queries.resolver.calls import PICKING, expand_own_aggregates, find_aggregates, own_aggregates_in
 from duckboot.queries.resolver.catalog import FRAME, Catalog
 from duckboot.queries.resolver.parsing import Refusal, as_subquery, parse_query
 from duckboot.request import limits
-from duckboot.request.errors import DuckbootError, UsageError
+from duckboot.request.errors import DuckbootError, UsageError, quote_names
 from duckboot.request.query import QueryRequest, query_options
 from duckboot.results.rows import columns, unreserved
 from duckboot.results.wide import ENDINGS, wide_columns, wide_rows
@@ -211,7 +213,10 @@ def _query_udf(kind: str) -> Callable[..., pa.Array]:
             with running.resume_run(number, last=True):
                 query_rows = work.rows()
         if query_rows.plan.metrics != given["metrics"]:
-            raise DuckbootError(f"boot_query cannot tell this query's metrics without its temporary tables. {CURE}")
+            raise DuckbootError(
+                "boot_query cannot see a temporary table until it runs, and so could not tell which of this query's "
+                f"columns are figures. Store the table. Or: {CURE}"
+            )
         records = list(_records(query_rows, _match_rows(query_rows, results[0].as_py() or []), kind))
         return pa.array([records], arrow_type(kind))
 
@@ -290,15 +295,15 @@ class _GuessingCatalog(Catalog):
     guessed: list[str] = field(default_factory=list)
     unseen: dict[str, None] = field(default_factory=dict)
 
-    def columns(self, table: Node) -> list[str]:
-        """Return the names of a table's columns. A table that the cursor cannot see is given the guessed ones."""
+    def columns(self, table: Node) -> dict[str, str]:
+        """Return a table's columns with their types. A table that the cursor cannot see is given the guessed ones."""
         try:
             return super().columns(table)
         except duckdb.CatalogException:
             if not (path := syntax.table_path(table)):
                 raise
         self.unseen[path[-1].lower()] = None
-        return self.guessed
+        return {name: "DATE" if _may_be_date(name) else "VARCHAR" for name in self.guessed}
 
     def types(self, query: str, expressions: list[Node]) -> list[str]:
         try:
@@ -325,22 +330,40 @@ def _read_outline(cursor: duckdb.DuckDBPyConnection, request: QueryRequest) -> Q
         missing = str(error).splitlines()[0].partition("Error: ")[2].rstrip("!.")
     catalog = _GuessingCatalog(cursor, guessed=_likely_columns(parse_query(request.text, "The query"), request))
     try:
-        columns = outline_query(request, catalog).result.columns
+        columns = _guess_result(request, catalog)
     except (UsageError, duckdb.Error) as error:
-        for name in catalog.unseen:
-            if name.startswith(_EPHEMERAL):
-                raise UsageError(_hidden_table_message(name)) from None
-        # What the planner refuses may yet be run on halves, by a caller that sees the tables.
-        is_mistake = isinstance(error, UsageError) and not isinstance(error, Refusal)
-        reason = f" As far as it can tell: {error}" if is_mistake else ""
-        cure = f"{_CTE_CURE} Or: {CURE}"
-        raise UsageError(f"boot_query cannot see all that this query reads ({missing}). {cure}{reason}") from None
+        raise UsageError(_unplanned_message(list(catalog.unseen), missing, error)) from None
     if not catalog.unseen:
         raise UsageError(f"boot_query cannot see into a temporary macro ({missing}). {CURE}")
-    metrics = [position for position, column in enumerate(columns) if column.measures]
-    return QueryOutline(
-        [column.name for column in columns], metrics, list(catalog.unseen), expand_own_aggregates(request.text, catalog)
-    )
+    names = distinct_names(name for name, _ in columns)
+    metrics = [position for position, (_, is_metric) in enumerate(columns) if is_metric]
+    return QueryOutline(names, metrics, list(catalog.unseen), expand_own_aggregates(request.text, catalog))
+
+
+def _guess_result(request: QueryRequest, catalog: _GuessingCatalog) -> list[tuple[str, bool]]:
+    """Return the name of each of the result's columns, and whether it is a metric, by the route that seems to apply."""
+    with suppress(Refusal):
+        return [(column.name, bool(column.measures)) for column in outline_query(request, catalog).result.columns]
+    columns = trace_lineage(request, catalog).result.columns
+    return [(column.name, column.is_figure and not column.is_time) for column in columns]
+
+
+def _unplanned_message(unseen: list[str], missing: str, error: Exception) -> str:
+    """Return the refusal of a query that fails with `error` when the columns of the `unseen` tables are guessed.
+
+    `missing` is DuckDB's message about the first thing that the cursor could not find.
+    """
+    for name in unseen:
+        if name.startswith(_EPHEMERAL):
+            return _hidden_table_message(name)
+    cause = f"cannot see all that this query reads ({missing})."
+    if unseen:
+        cause = (
+            f"cannot see a temporary table or an outer CTE until it runs, and must see {quote_names(unseen)} to plan "
+            "this query. Check the name, or store the table."
+        )
+    reason = f" As far as it can tell: {error}" if isinstance(error, UsageError) else ""
+    return f"boot_query {cause} {_CTE_CURE} Or: {CURE}{reason}"
 
 
 def _likely_columns(query: Node, request: QueryRequest) -> list[str]:
@@ -351,7 +374,8 @@ def _likely_columns(query: Node, request: QueryRequest) -> list[str]:
     """
     nodes = list(syntax.walk_parts(query))
     expressions = list(filter(syntax.is_expression, nodes))
-    names = [*request.spec.sampling.unit, *request.spec.sampling.strata]
+    mapped = (column.rpartition(".")[2] for column in request.mapped.values() if column)
+    names = [*request.spec.sampling.unit, *mapped, *request.spec.sampling.strata]
     names += [name for node in nodes if syntax.kind(node) == "JOIN" for name in syntax.join(node).using]
     names += [path[-1] for path in map(syntax.column_path, expressions) if len(path) > 1]
     aliases = {syntax.alias(expression).lower() for expression in expressions}
@@ -377,5 +401,8 @@ def _likely_type(node: Node) -> str:
         return "DOUBLE"
     if name not in ("min", "max"):
         return "VARCHAR"
-    is_date = any(is_named_date(column) or column.lower().endswith(("_at", "ts", "time")) for column in _names_in(node))
-    return "DATE" if is_date else "DOUBLE"
+    return "DATE" if any(map(_may_be_date, _names_in(node))) else "DOUBLE"
+
+
+def _may_be_date(column: str) -> bool:
+    return is_named_date(column) or column.lower().endswith(("_at", "ts", "time"))

@@ -54,8 +54,9 @@ class Catalog:
             self._descriptions[query] = list(zip(relation.columns, map(str, relation.types), strict=True))
         return self._descriptions[query]
 
-    def columns(self, table: Node) -> list[str]:
-        return [name for name, _ in self.describe(f"FROM {syntax.render(table)}")]
+    def columns(self, table: Node) -> dict[str, str]:
+        """Return the SQL type of each column of an item of FROM, by its name."""
+        return dict(self.describe(f"FROM {syntax.render(table)}"))
 
     def types(self, query: str, expressions: list[Node]) -> list[str]:
         """Return a query's column types. A subclass that cannot see the tables guesses them from its `expressions`."""

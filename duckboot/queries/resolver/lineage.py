@@ -103,6 +103,8 @@ class Lineage:
             self._group(query, nodes, calls, scope)
         picking += self._filter(select.having, scope) + self._filter(select.qualify, scope)
         columns = [replace(self._value(node, scope), name=item_name(node)) for node in nodes]
+        if scope.number >= 0:
+            columns = [self._with_constant_key(*pair, scope.number) for pair in zip(columns, nodes, strict=True)]
         for column in columns:
             if column.name.lower() in (parts := [name.lower() for name in self.sample.units.names]):
                 self.sample.link_unit(column.origins, parts.index(column.name.lower()))
@@ -111,6 +113,17 @@ class Lineage:
             rows = Rows.GROUPS
         relation = RelationFacts(columns, rows, scope.choice, unlinked if rows is Rows.FIXED else frozenset())
         return self._modify(query, relation, nodes, picking, scope)
+
+    def _with_constant_key(self, column: ValueFacts, item: Node, number: int) -> ValueFacts:
+        """Return a column of an aggregation, recorded as one more of its keys if it is a constant.
+
+        After a UNION, such a label tells which aggregation a row comes from, and so how many units it rests on.
+        """
+        if syntax.kind(item) != "CONSTANT":
+            return column
+        grouping = self.groupings[number]
+        self.groupings[number] = replace(grouping, keys=[*grouping.keys, item])
+        return replace(column, keys=frozenset({(number, len(grouping.keys))}))
 
     def _filter(self, clause: Node | None, scope: Scope, may_pick: bool = True) -> list[Node]:
         """Record what a condition makes the rows depend on, and return its conjuncts that pick groups by figures."""
@@ -288,7 +301,7 @@ class Lineage:
                 ValueFacts(
                     column, frozenset({(name, column.lower())}), by_unit=is_sampled, is_time=is_temporal(sql_type)
                 )
-                for column, sql_type in sample.catalog.describe(f"FROM {syntax.render(sample.sources[name].node)}")
+                for column, sql_type in sample.catalog.columns(sample.sources[name].node).items()
             ]
             unlinked = frozenset({name} if sample.is_unlinked(name) else ())
             return RelationFacts(columns, Rows.UNITS if is_sampled else Rows.FIXED, unlinked=unlinked)

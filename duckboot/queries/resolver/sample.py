@@ -107,8 +107,8 @@ class SampledTables:
     def may_be_id(self, origin: Origin) -> bool:
         """Return whether a stored column is the unit's, or holds whole numbers or text, as opposed to measurements."""
         source, column = origin
-        described = self.catalog.describe(f"FROM {syntax.render(self.sources[source].node)}")
-        sql_type = next(sql_type for name, sql_type in described if name.lower() == column)
+        types = self.catalog.columns(self.sources[source].node)
+        sql_type = next(sql_type for name, sql_type in types.items() if name.lower() == column)
         return column in self.unit_columns(source) or is_integer(sql_type) or sql_type in ("VARCHAR", "UUID")
 
     def is_nested(self, origin: Origin) -> bool:

@@ -185,7 +185,7 @@ def without_aliases(table: Node) -> Node:
 
 def _describe_table(catalog: Catalog, units: UnitColumns, table: Node, name: str, default_alias: str) -> StoredTable:
     """Look up a stored table's columns and its unit. Raise a Refusal if it holds sketches, which have no rows."""
-    columns = catalog.columns(without_aliases(table))
+    columns = list(catalog.columns(without_aliases(table)))
     if "duckboot_sums" in columns:
         refuse("FROM", table, "holds sketches, not rows. Read them with [[ci()]], whose metrics may have windows.")
     return StoredTable(table, name, default_alias, columns, units.columns_in(name, columns))
