@@ -235,6 +235,15 @@ def test_an_infinite_time_is_no_time(engine, both, messy):
     assert "with a NULL 'at'" in row.note
 
 
+def test_postgres_works_each_aggregate_out_once(engine, messy):
+    """It expects the stage to leave one unit, and so sees no harm in counting all the units again for each."""
+    if engine.name != "postgres":
+        pytest.skip("The plan is Postgres's")
+    result = duckboot.compare("messy_events", "avg(sum(amount))", **messy, resamples=100, warehouse=engine.connection)
+    steps = engine.fetch(f"EXPLAIN ANALYZE {result.sql}")[0].to_pylist()
+    assert {step.partition("loops=")[2] for step in steps if "Aggregate" in step} == {"1)"}
+
+
 def test_a_large_test_sends_buckets(both, messy, caplog):
     with caplog.at_level("INFO", "duckboot"):
         both("messy_events", "avg(sum(amount))", **messy, tuning=Tuning(pooled_past=100, buckets=64))

@@ -133,7 +133,7 @@ def _arm_days(opened: Session, spec: Spec, source: Any) -> list[DayCount]:
             return []
         values = {f"_day{i}": _day_number(table.column(SOURCE, name), dialect) for i, name in enumerate(names)}
         values["_arm"] = table.column(SOURCE, spec.population.variant or "")
-        rows = Relation("duckboot_dated", values, [f"FROM {table.sql} AS {SOURCE}", picked, limit], inlined=True)
+        rows = Relation("duckboot_dated", values, [f"FROM {table.sql} AS {SOURCE}", picked, limit], mode="inlined")
         branches = []
         for i in range(len(names)):
             keys = {"_arm": rows.columns["_arm"], "_day": rows.columns[f"_day{i}"]}

@@ -5,6 +5,7 @@ few buckets of its own are enough. Where the cells are plain sums, those buckets
 Any other rest is made from copies of its rows.
 """
 
+import math
 from collections.abc import Sequence
 
 from duckboot.cells import sql_fragments
@@ -74,7 +75,11 @@ def rest_buckets(no_overlap: str, strata: str, most: int, tuning: Tuning) -> str
     to the variance of their comparison in proportion to the segment's share of the units. So with that share, squared,
     of the `most` buckets, pooling adds no more noise than elsewhere.
     """
-    needed = f"greatest({FEWEST_REST_BUCKETS}, 2 ** ceil(log2({most} * (_inside / (_inside + _outside)) ** 2)))"
+    # The powers of two are listed, since a warehouse's spelling of ceil(log2(x)) is too long for Spark to plan.
+    doublings = max((most // FEWEST_REST_BUCKETS).bit_length(), 1)
+    powers = [FEWEST_REST_BUCKETS << step for step in range(doublings)]
+    cases = [f"WHEN _inside > {math.sqrt(power / most)}e0 * (_inside + _outside) THEN {2 * power}" for power in powers]
+    needed = f"CASE {' '.join(reversed(cases))} ELSE {FEWEST_REST_BUCKETS} END"
     worth_pooling = f"least({tuning.units_in_rest_bucket} * {needed} * {strata}, {tuning.pooled_past})"
     return f"CASE WHEN {no_overlap} AND _outside > {worth_pooling} THEN {needed} ELSE 0 END"
 

@@ -322,7 +322,7 @@ class StagedPopulation(WarehousePopulation):
             binder.condition(conjunct)  # so that its columns are carried
         self.stage.define(population_ctes(binder, plan(spec)) if has_assignments else self._timed_events())
         clauses = [f"FROM {POPULATION} AS {SOURCE}", counted]
-        return Relation(ROWS, columns | dict(extra or {}), clauses, inlined=True, needs=self._ctes_up_to(POPULATION))
+        return Relation(ROWS, columns | dict(extra or {}), clauses, mode="inlined", needs=self._ctes_up_to(POPULATION))
 
     def _column(self, path: list[str]) -> Value:
         return self.binder.column(path)
@@ -356,7 +356,7 @@ class StagedPopulation(WarehousePopulation):
         self.stage.define([cte(repeated, closed_windows.at_each_look(units.name, units.values, waits, sums), False)])
         columns = replace(units, name=repeated).columns | {"_look": integer(f"{repeated}._look")}
         return Relation(
-            "duckboot_looked", columns, [f"FROM {repeated}"], inlined=True, needs=self._ctes_up_to(repeated)
+            "duckboot_looked", columns, [f"FROM {repeated}"], mode="inlined", needs=self._ctes_up_to(repeated)
         )
 
     def last_look(self) -> int | None:

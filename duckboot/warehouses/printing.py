@@ -125,6 +125,7 @@ class WarehousePrinter:
             "duckboot_large",
             {"_group": hash_values(by, dialect), "_mass": number(step)},
             [*level.clauses, by_values(by), f"HAVING count(*) > {self.plan.tuning.pooled_past}"],
+            "stored",
         )
         known, join = self._group_columns(large, level)
         columns = (
@@ -202,7 +203,9 @@ class WarehousePrinter:
         marks = {"_overall": "(side._whole = 1)", "_rest": f"(side._whole = 0 AND {is_outside})"}
         columns = rows.columns | labels | {name: Value(sql, "BOOLEAN") for name, sql in marks.items()}
         sides = subquery("\nUNION ALL\n".join([each_segment, overall]))
-        return Relation("duckboot_copies", columns, [f"FROM {rows.name}", f"CROSS JOIN {sides} AS side"], inlined=True)
+        return Relation(
+            "duckboot_copies", columns, [f"FROM {rows.name}", f"CROSS JOIN {sides} AS side"], mode="inlined"
+        )
 
     @cached_property
     def _units(self) -> RowsOrUnits:
@@ -261,7 +264,7 @@ class WarehousePrinter:
         labels = self.labels(table.columns)
         values = {name: self.over(bare)(column.sql) for name, column in wanted.items()}
         columns = {"_side": hash_values(labels, self.dialect)} | values
-        constants = Relation(f"{table.name}_constants", columns, [*bare.clauses, by_values(labels)])
+        constants = Relation(f"{table.name}_constants", columns, [*bare.clauses, by_values(labels)], "stored")
         clauses = [*bare.clauses, self.joined(constants, "_side", labels)]
         return RowsOrUnits(table, [*bare.steps, constants], bare.columns | constants.only(values), clauses)
 
@@ -316,7 +319,7 @@ class WarehousePrinter:
         sizes = Relation("duckboot_sizes", columns, [f"FROM {table.name}", by_values(keys)])
 
         columns = sizes.columns | {"_buckets": integer(self._buckets(sizes)), "_groups": integer("count(*) OVER ()")}
-        groups = Relation("duckboot_sides" if plan.segmented else GROUPS, columns, [f"FROM {sizes.name}"])
+        groups = Relation("duckboot_sides" if plan.segmented else GROUPS, columns, [f"FROM {sizes.name}"], "stored")
         return [*steps, sizes, groups, *self._with_rests(groups)] if plan.segmented else [*steps, sizes, groups]
 
     def _buckets(self, sizes: Relation) -> str:
@@ -357,12 +360,12 @@ class WarehousePrinter:
         }
         if plan.counts_shared_units:
             counts["_shared"] = integer(of_segment("_shared"))
-        # These windows get a step of their own, since the rule repeats each so often that Spark could not plan it.
+        # These windows get a step of their own, since the rule reads each many times.
         paired = Relation("duckboot_paired", sides.columns | counts, [f"FROM {sides.name}"])
         rule = rest_buckets("_apart", "_strata", plan.buckets, plan.tuning) if plan.pools else "0"
         buckets = Translator.over(self.dialect, paired.columns)(f"CAST({rule} AS BIGINT)").sql
         columns = paired.columns | {"_buckets": integer(f"coalesce(nullif({buckets}, 0), {paired['_buckets']})")}
-        return [paired, Relation(GROUPS, columns, [f"FROM {paired.name}"])]
+        return [paired, Relation(GROUPS, columns, [f"FROM {paired.name}"], "stored")]
 
     def _group_columns(self, groups: Relation, level: RowsOrUnits) -> tuple[dict[str, Value], str]:
         """Return the columns of the table `groups` for each row of `level`, and the JOIN that brings them in.

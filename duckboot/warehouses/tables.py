@@ -233,7 +233,7 @@ class WarehousePopulation:
         columns = self._columns(inputs) | {"_draw": draw, **(extra or {})}
         conditions = [self._translated.condition(each).sql for each in conjuncts(self.spec.population.where)]
         clauses = [f"FROM {self.source.sql} AS {SOURCE}", where([*conditions, *self._frequency_conditions()])]
-        return Relation(ROWS, columns, clauses, inlined=True)
+        return Relation(ROWS, columns, clauses, mode="inlined")
 
     def whole_source(self) -> Relation:
         """Return a CTE with the unit, the stratum and the `_frequency` of every row, even if `where` drops it."""

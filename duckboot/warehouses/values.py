@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Literal
 
 import duckdb
 import pyarrow as pa
@@ -166,7 +167,9 @@ class Relation:
     name: str
     values: Mapping[str, Value]
     clauses: Sequence[str]
-    inlined: bool = False
+    # "inlined" if each reader should work it out anew, or "stored" if it is joined to many rows and must not be.
+    # Postgres may expect only one of those rows, and would then work a whole aggregate out again for each.
+    mode: Literal["inlined", "stored", ""] = ""
     # Gives, by name, the stage's CTEs that this step reads. Writing them takes a query, so it is put off.
     needs: Callable[[], Mapping[str, str]] = dict
 
@@ -255,7 +258,7 @@ def with_steps(dialect: Dialect, steps: Iterable[Relation], body: str) -> str:
     ctes: dict[str, str] = {}
     for step in steps:
         ctes |= step.needs()
-        ctes[step.name] = f"{step.name} AS {dialect.spell('inlined') if step.inlined else ''}{subquery(step.sql)}"
+        ctes[step.name] = f"{step.name} AS {dialect.spell(step.mode) if step.mode else ''}{subquery(step.sql)}"
     return statement(ctes.values(), body)
 
 
