@@ -197,3 +197,10 @@ def test_fuzz(seed, table):
         except Exception as error:
             raise AssertionError((verb, metric, len(rows), options)) from error
     assert answered > 30
+
+
+@pytest.mark.parametrize(("level", "hint"), [(2, ""), (5, ""), (90, " Did you mean 0.9?")])
+def test_a_level_is_taken_for_a_percentage_only_if_it_could_be_meant_as_one(level, hint):
+    with pytest.raises(duckboot.DuckbootError) as error:
+        duckboot.ci([1, 2, 3], "avg(value)", level=level)
+    assert str(error.value) == f"level must be above 0 and below 1, not {level}.{hint}"

@@ -14,9 +14,10 @@ from duckboot.metrics.estimators.terms import FixedTerm, Term
 from duckboot.metrics.estimators.whole_rows import HASH_BITS, RowsTerm
 from duckboot.metrics.layout import ColumnLayout
 from duckboot.metrics.numbers import as_number, decimal_type, exact_hash
-from duckboot.metrics.spelling import canonical_name, has_aggregate, has_column, is_aggregate
+from duckboot.metrics.spelling import canonical_name, has_column, is_aggregate, is_nested
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
+from duckboot.support.sql_text import struct_of
 
 _NEVER_NULL = {"count", "count_if", "sum", "bool_or", "regr_count"}  # inner aggregates that give every unit a value
 # Inner aggregates that we work out on DOUBLEs, and to which DuckDB gives the places of a DECIMAL argument.
@@ -29,7 +30,7 @@ def aggregate_term(writer: ArgumentWriter, node: Node, metric: Node) -> Term:
     A term names the columns that SQL must compute for one call, and says how its value follows from them. DISTINCT gets
     no interval, except in a count over rows.
     """
-    per_unit = any(map(has_aggregate, syntax.children(node)))
+    per_unit = is_nested(node)
     if per_unit and (not writer.facts.clusters or writer.facts.frequency):
         raise UsageError(
             f"{syntax.render(node)} has an aggregate inside an aggregate. That is worked out for each unit, so it "
@@ -54,7 +55,7 @@ def whole_rows_term(layout: ColumnLayout, row: str, per_unit: bool = False) -> R
 
     That order does not depend on the source's, so neither do seeded results.
     """
-    point = f"struct_pack(value := {_hash_as_double(exact_hash(row))}, whole := {row})"
+    point = struct_of({"value": _hash_as_double(exact_hash(row)), "whole": row})
     return RowsTerm(present="1", per_unit=per_unit, points=layout.column("list", point, per_unit))
 
 
@@ -144,7 +145,8 @@ class TermBuilder:
         [value] = self._mask([writer.value(argument, per_unit=False)])
         if writer.is_unit(argument):
             present = f"nullif({layout.unit_input(f'count({value})')}, 0)"
-            return sums_term(writer, COUNT, [], present, per_unit=True)
+            is_plain = syntax.is_column(argument) and not syntax.filter_of(self.node)
+            return replace(sums_term(writer, COUNT, [], present, per_unit=True), counts_every_unit=is_plain)
         distinct = layout.column("arm_constant", f"count(DISTINCT {value})::DOUBLE")
         if not writer.facts.clusters:
             return replace(sums_term(writer, COUNT, [], value, per_unit=False), distinct=distinct)
@@ -156,10 +158,10 @@ class TermBuilder:
         """Return a term whose cells list each row's value, which is the last argument, with any label and weight."""
         unmasked = [self.writer.value(argument, self.per_unit, "DOUBLE") for argument in arguments]
         *labels, value = self._mask(unmasked)
-        fields = [f"label := {label}" for label in labels]
+        fields = {"value": value, "label": labels[0]} if labels else {"value": value}
         if weight := self.writer.weight(self.per_unit):
-            fields.append(f"weight := {weight}")
-        points = self._list_column(f"struct_pack(value := {value}, {', '.join(fields)})" if fields else value)
+            fields["weight"] = weight
+        points = self._list_column(struct_of(fields) if len(fields) > 1 else value)
         needs_type = method.keeps_type and self.writer.facts.keeps_decimals
         return PointsTerm(
             present=value,
@@ -169,7 +171,7 @@ class TermBuilder:
             family=method.family,
             name=self.name,
             points=points,
-            label=labels[0] if labels else None,
+            label=fields.get("label"),
             method=method,
             type_columns=self._type_columns(arguments[-1]) if needs_type else None,
         )
@@ -181,7 +183,6 @@ class TermBuilder:
         [fields["value"]] = self._mask([fields["value"]])
         if weight := self.writer.weight(self.per_unit):
             fields["weight"] = weight
-        point = f"struct_pack({', '.join(f'{name} := {sql}' for name, sql in fields.items())})"
         [present] = self._mask([only_if(f"{unmasked} IS NOT NULL", "1")])
         return HistogramTerm(
             present=present,
@@ -189,7 +190,7 @@ class TermBuilder:
             valued=self._valued_column(present),
             kept=self._kept_column(unmasked),
             family=method.family,
-            points=self._list_column(point),
+            points=self._list_column(struct_of(fields)),
             method=method,
         )
 
@@ -205,11 +206,11 @@ class TermBuilder:
             for argument, is_factor in zip(arguments, are_factors, strict=True)
         ]
         present, weight = self._mask(values)[0], self.writer.weight(self.per_unit)
-        fields = [f"weight := {weight}"] if weight else []
+        fields = {"weight": weight} if weight else {}
         hash_keys = []
         for position, (value, is_factor) in enumerate(zip(values, are_factors, strict=True)):
-            level = f"struct_pack(level := {value}::VARCHAR, rank := create_sort_key({value}, 'ASC NULLS LAST'))"
-            fields.append(f"v{position} := {level if is_factor else value}")
+            level = struct_of({"level": f"{value}::VARCHAR", "rank": f"create_sort_key({value}, 'ASC NULLS LAST')"})
+            fields[f"v{position}"] = level if is_factor else value
             hash_keys.append(exact_hash(value) if is_factor else value)
         if weight:
             hash_keys.append(weight)
@@ -221,7 +222,7 @@ class TermBuilder:
             per_unit=self.per_unit,
             kept=self._kept_column(_null_if_any_null(values)),
             family="regression",
-            points=self._list_column(f"struct_pack(value := {sort_key}, whole := struct_pack({', '.join(fields)}))"),
+            points=self._list_column(struct_of({"value": sort_key, "whole": struct_of(fields)})),
             predictors=predictors,
             link=link,
         )
@@ -243,7 +244,7 @@ class TermBuilder:
         sql = syntax.render(map_arguments(node, as_field))
         if not fields:
             raise UsageError(f"{sql} reads no column. Give it one.")
-        row = "struct_pack(" + ", ".join(f"{name} := {value}" for value, name in fields.items()) + ")"
+        row = struct_of({name: value for value, name in fields.items()})
         present, kept = "1", None  # a macro may have its own use for NULLs
         if is_aggregate(node):
             present = only_if(" OR ".join(f"{value} IS NOT NULL" for value in fields), "1")

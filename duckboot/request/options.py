@@ -52,6 +52,7 @@ class Option:
     most: float = math.inf
     words: tuple[str, ...] = ()  # what may be given in place of a mapping, such as 'equal'
     cure_at_bound: str = ""  # is added to the error for a number that equals one of its bounds
+    least_percentage: float = 1  # a share that is given as this or more is taken for a percentage, in the error's hint
 
     def checked(self, name: str, value: Any) -> Any:
         """Return a user's value in the one form that a request stores, or raise if this option cannot take it.
@@ -120,10 +121,16 @@ class Option:
             return int(number)
         if not self.least < number < self.most:
             rule = f"above {self.least:g}" + (f" and below {self.most:g}" if self.most < math.inf else "")
-            percent = f" Did you mean {number / 100:g}?" if self.most == 1 and 1 < number < 100 else ""
-            cure = f" {self.cure_at_bound}" if self.cure_at_bound and number in (self.least, self.most) else percent
-            raise UsageError(f"{name} must be {rule}, not {value}.{cure}")
+            raise UsageError(f"{name} must be {rule}, not {value}. {self._cure(number)}".rstrip())
         return float(number)
+
+    def _cure(self, number: float) -> str:
+        """Return the advice for a number that is out of bounds, or '' if there is none."""
+        if number in (self.least, self.most):
+            return self.cure_at_bound
+        if self.most == 1 and self.least_percentage <= number < 100:
+            return f"Did you mean {number / 100:g}?"
+        return ""
 
 
 def option(kind: Kind, help: str, default: Any = None, **rules: Any) -> Any:

@@ -16,7 +16,8 @@ from duckboot.request.tuning import Tuning
 
 METHODS = ("auto", "bca", "percentile", "expanded", "studentized", "basic", "normal")
 BLOCK_SCHEMES = ("stationary", "circular", "moving")
-SCHEMES = ("auto", "multinomial", "poisson", "bayesian", *BLOCK_SCHEMES)
+UNIT_SCHEMES = ("multinomial", "poisson", "bayesian")  # these draw each unit independently
+SCHEMES = ("auto", *UNIT_SCHEMES, *BLOCK_SCHEMES)
 FEWEST_RESAMPLES = 20  # for the default method, which needs only the replicates' spread when they are few
 _ROUNDING = 1e-9  # keeps 1 / tail from being rounded up when floating point puts it just above a whole number
 CI, COMPARE, FORECAST = ("ci",), ("compare",), ("forecast",)
@@ -64,9 +65,9 @@ class Population:
     )
     heterogeneity: bool = option("switch", "Add an overall row and each segment's gap from the rest.", verbs=COMPARE)
     sketched: bool = option("switch", "The source holds sketches, not rows.", verbs=INTERVALS)
-    # No option. A cluster sets it, when its sketch has the points of this request's quantiles beside it.
+    # This is not an option. A cluster sets it, when its sketch has the points of this request's quantiles beside it.
     with_points: bool = False
-    # No option. `power` sets it, to leave out the units that a past test saw in several arms.
+    # Nor is this. `power` sets it, to leave out the units that a past test saw in several arms.
     past_variant: str | None = None
 
     @property
@@ -129,7 +130,7 @@ class Sampling:
 class Inference:
     """How resamples are drawn, and how they become intervals, p-values and ranges for new data."""
 
-    level: float = option("number", "Confidence level.", 0.95, least=0, most=1)
+    level: float = option("number", "Confidence level.", 0.95, least=0, most=1, least_percentage=50)
     method: str = option("choice", "Interval method.", "auto", choices=METHODS, verbs=INTERVALS)
     scheme: str = option("choice", "How resamples are drawn.", "auto", choices=SCHEMES, verbs=INTERVALS)
     block_length: float | None = option(
@@ -362,24 +363,22 @@ CONFLICTS = (
     ("future", "method", "A range for new data has its own method; leave [[method]] out."),
     ("scheme=bayesian", "method=studentized", "Bayesian weights give a posterior; use the percentile method."),
     ("scheme=bayesian", "method=bca", "Bayesian weights give a posterior; use the percentile method."),
-    *(("time", f"scheme={each}", "A series needs blocks; leave [[scheme]] out.") for each in SCHEMES[1:4]),
+    *(("time", f"scheme={each}", "A series needs blocks; leave [[scheme]] out.") for each in UNIT_SCHEMES),
 )
+_EXPOSURE_TIME = "the column that says when each unit was exposed"
+_EVENT_TIME = "the column that says when each event happened"
 # Options that need another, with what that other one is.
 NEEDS = (
     ("block_length", "time", "the column that orders the series"),
     *((f"scheme={each}", "time", "the column that orders the series") for each in BLOCK_SCHEMES),
     ("assignments", "unit", "the column that joins them to the events"),
     ("exposed_at", "assignments", "the log of exposures that holds that column"),
-    *(
-        (each, "exposed_at", "the column that says when each unit was exposed")
-        for each in ("metric_window", "pre_period")
-    ),
-    *(
-        (each, "event_time", "the column that says when each event happened")
-        for each in ("metric_window", "pre_period")
-    ),
-    ("sequential", "event_time", "the column that says when each event happened"),
-    ("ramp", "exposed_at", "the column that says when each unit was exposed"),
+    ("metric_window", "exposed_at", _EXPOSURE_TIME),
+    ("pre_period", "exposed_at", _EXPOSURE_TIME),
+    ("metric_window", "event_time", _EVENT_TIME),
+    ("pre_period", "event_time", _EVENT_TIME),
+    ("sequential", "event_time", _EVENT_TIME),
+    ("ramp", "exposed_at", _EXPOSURE_TIME),
     ("history", "sequential", "the planned length, such as '28 days'"),
     ("min_days", "sequential", "the planned length, such as '28 days'"),
     ("heterogeneity", "by", "the column that holds the segments"),
@@ -486,7 +485,7 @@ def _check_times(population: Population) -> None:
     """Raise if the options about time have no column of times to apply to, or do not fit each other."""
     for name in ("as_of", "started_at", "ended_at", "timezone"):
         if getattr(population, name) and not (population.event_time or population.exposed_at):
-            raise UsageError(f"[[{name}]] needs [[event_time]]: the column that says when each event happened.")
+            raise UsageError(f"[[{name}]] needs [[event_time]]: {_EVENT_TIME}.")
     if population.event_time and not (population.exposed_at or population.sequential or population.cuts_time):
         raise UsageError(
             "[[event_time]] does nothing alone. Give [[exposed_at]], [[as_of]] or [[sequential]] too, or leave it out."

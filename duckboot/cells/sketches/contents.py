@@ -59,7 +59,7 @@ def rank_of(column: str) -> str:
 def key_names(spec: Spec) -> list[str]:
     """Return the names of the columns that a sketch starts with: its `by` columns, and then any `variant`."""
     variant = spec.population.variant
-    return [*group_names(spec), variant] if variant else list(group_names(spec))
+    return [*group_names(spec), variant] if variant else group_names(spec)
 
 
 @dataclass(frozen=True)
@@ -164,18 +164,8 @@ class Contents:
         roles = dict(self.ranks)
         for metric_number, metric in enumerate(self.plan.metrics, 1):
             for term_number, term in enumerate(metric.terms, 1):
-                if isinstance(term, SumsTerm) and not term.per_unit:
-                    roles[f"{metric_number}.{term_number}.rows"] = term.rows
-                    roles |= {
-                        f"{metric_number}.{term_number}.centre({i + 1})": name for i, name in enumerate(term.centres)
-                    }
-                    for product, name in term.sums.items():
-                        roles[f"{metric_number}.{term_number}.sum({','.join(str(i + 1) for i in product)})"] = name
-                elif isinstance(term, PointsTerm):
-                    if counted := term.valued or term.kept:
-                        roles[f"{metric_number}.{term_number}.rows"] = counted
-                    for i, name in enumerate(term.type_columns or ()):
-                        roles[f"{metric_number}.{term_number}.type({i + 1})"] = name
+                prefix = f"{metric_number}.{term_number}"
+                roles |= {f"{prefix}.{role}": name for role, name in _roles_in(term).items()}
         return roles
 
     @cached_property
@@ -298,27 +288,30 @@ class Contents:
             )
         return None
 
-    def _unit_aggregates(self, term: SumsTerm) -> str:
-        """Return the SQL of the per-unit aggregates that decide whether a unit counts in this term."""
-        used = re.findall(r"_u[0-9]+", term.present or "")
-        return " ".join(sql for sql, name in self.plan.layout.unit_inputs.items() if name in used)
-
     def _is_unit_count(self, term: SumsTerm) -> bool:
         """Return whether the term is a plain count(DISTINCT unit), the one per-unit term that a sketch need not refuse.
 
-        A sketch cannot count distinct units, but the list of assignments that is read with it can. The term is told by
-        its SQL, in which _u0 and so on are a unit's aggregates and _x0 and so on a row's inputs. It must count the
-        request's one unit column, with no weight and no FILTER.
+        A sketch cannot count distinct units, but the list of assignments that is read with it can, if they have no
+        weights.
         """
-        if (
-            len(self.spec.sampling.unit) != 1
-            or self.spec.sampling.weight
-            or not re.fullmatch(r"nullif\(_u[0-9]+, 0\)", term.present or "")
-        ):
-            return False
-        counted = re.fullmatch(r"count\((_x[0-9]+)\)", self._unit_aggregates(term))
-        unit = self.spec.sampling.unit[0].lower()
-        return bool(counted and self._inputs[counted[1]] in (f"({unit})", f"({identifier(unit)})"))
+        return term.counts_every_unit and bool(self.spec.sampling.unit) and not self.spec.sampling.weight
+
+
+def _roles_in(term: Term) -> dict[str, str]:
+    """Return the columns that a sketch stores for one aggregate, by their roles within it, such as 'sum(1)'."""
+    roles = {}
+    if isinstance(term, SumsTerm) and not term.per_unit:
+        roles["rows"] = term.rows
+        for number, name in enumerate(term.centres, 1):
+            roles[f"centre({number})"] = name
+        for product, name in term.sums.items():
+            roles[f"sum({','.join(str(variable + 1) for variable in product)})"] = name
+    elif isinstance(term, PointsTerm):
+        if counted := term.valued or term.kept:
+            roles["rows"] = counted
+        for number, name in enumerate(term.type_columns or (), 1):
+            roles[f"type({number})"] = name
+    return roles
 
 
 def counts_units(metric: Metric) -> bool:
@@ -335,9 +328,8 @@ def _with_positional_arguments(metric: str) -> str:
     node = syntax.parse(metric, "metric")
     if not reorders_arguments(node):
         return metric
-    return syntax.render(normalise_calls(node)) + (
-        f" AS {identifier(syntax.alias(node))}" if syntax.alias(node) else ""
-    )
+    sql, alias = syntax.render(normalise_calls(node)), syntax.alias(node)
+    return f"{sql} AS {identifier(alias)}" if alias else sql
 
 
 def _check_header_fits(spec: Spec, header: Header) -> None:

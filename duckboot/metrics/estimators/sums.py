@@ -98,6 +98,7 @@ class SumsTerm(Term):
     centres: tuple[str, ...] = ()  # the arm constant that each variable is taken about, if the formula is centred
     null_when_empty: bool = False  # True if it has no value over no rows, as SQL's sum has none
     distinct: str | None = None  # for count(DISTINCT), the true count, which the rows add up to only if it is valid
+    counts_every_unit: bool = False  # True for count(DISTINCT unit), with no FILTER or CASE
     smooth: bool = True
 
     @property

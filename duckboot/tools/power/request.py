@@ -29,7 +29,9 @@ class Planning:
 
     units: int | None = option("integer", "Units in the experiment, all arms together.", least=4, most=MOST_UNITS)
     lift: float | None = option("number", "Relative change to detect: 0.05 is 5%.", least=-1, most=1_000)
-    power: float | None = option("number", "Chance of detecting the lift; 0.8 if left out.", least=0, most=1)
+    power: float | None = option(
+        "number", "Chance of detecting the lift; 0.8 if left out.", least=0, most=1, least_percentage=50
+    )
     split: dict[str, float] | str | None = option(
         "mapping", "Planned share of each arm, the control first, or 'equal' for two.", least=0, words=("equal",)
     )
