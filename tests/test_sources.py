@@ -20,7 +20,7 @@ from versions import only_duckdb_2
 
 import duckboot
 from duckboot import DuckbootError, UsageError
-from duckboot.sources import FileOptions, Source, connection_of, files_of, kept, opened, resolve
+from duckboot.sources import FileOptions, Source, connection_of, files_of, opened, rereadable, resolve
 
 
 @pytest.fixture
@@ -124,7 +124,7 @@ FRAMES = {
 
 @pytest.mark.parametrize("kind", FRAMES)
 def test_frames_can_be_read_again_and_leave_nothing(con, kind):
-    source = kept(FRAMES[kind]())
+    source = rereadable(FRAMES[kind]())
     for _ in range(2):
         assert select(con, source) == [(1.5, "a"), (None, "b"), (3.0, None)]
     with opened(source, con, FileOptions()) as found:
@@ -225,8 +225,8 @@ def parquet_bytes():
 )
 def test_standard_input_is_kept_until_dropped(con, monkeypatch, data):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
-    source = kept("-")
-    assert kept(source) is source
+    source = rereadable("-")
+    assert rereadable(source) is source
     assert select(con, source) == select(con, source) == [(1,), (2,)]
     copy = source.file.path
     del source

@@ -21,7 +21,7 @@ from test_sources_files import CON, notes, refused, saved, select, workbook
 
 import duckboot
 from duckboot.results.listing import fetched
-from duckboot.sources import files, kept, paths, resolve
+from duckboot.sources import files, paths, rereadable, resolve
 
 
 @pytest.fixture(autouse=True)
@@ -470,7 +470,7 @@ PIPED = {
 @pytest.mark.parametrize("kind", PIPED)
 def test_any_format_can_be_piped(monkeypatch, kind):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(PIPED[kind])))
-    assert select(kept("-"), header_row=None) == [(1,), (2,)]
+    assert select(rereadable("-"), header_row=None) == [(1,), (2,)]
 
 
 def test_a_long_field_leaves_the_csv_module_alone():

@@ -29,7 +29,7 @@ from duckboot.request.errors import UsageError
 from duckboot.request.file_options import FileOptions, split_file_options
 from duckboot.request.spec import Spec, build_spec
 from duckboot.results.result_rows import OnDemand, ReportFacts
-from duckboot.sources import connection_of, kept, opened
+from duckboot.sources import connection_of, opened, rereadable
 from duckboot.sources.frames import VALUE, column_zone, is_array, is_instance, is_series, series_name
 from duckboot.support.sql_text import recoverable
 
@@ -99,8 +99,8 @@ class Call:
         if spec.models_series and not spec.population.timezone:
             spec = spec.changed(timezone=column_zone(source, spec.sampling.time))
         if spec.population.assignments is not None:
-            spec = spec.changed(assignments=kept(spec.population.assignments))
-        return cls(spec, kept(source), reading, connection or connection_of(source), executor, progress)
+            spec = spec.changed(assignments=rereadable(spec.population.assignments))
+        return cls(spec, rereadable(source), reading, connection or connection_of(source), executor, progress)
 
     def result(self) -> Result[Any]:
         """Run the request, and return its result. Joint replicates are drawn only if they are asked for later."""

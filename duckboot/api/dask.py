@@ -32,7 +32,7 @@ from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.request.file_options import FileOptions
 from duckboot.request.spec import Spec
 from duckboot.results.listing import fetched
-from duckboot.sources import Source, access, connection_of, files, kept, opened, paths
+from duckboot.sources import Source, access, connection_of, files, opened, paths, rereadable
 from duckboot.sources.frames import is_instance
 from duckboot.support.sql_text import identifier, literal, recoverable
 
@@ -81,7 +81,7 @@ def sketch_for_request(
                 f"On a cluster, [[{option}]] cannot be used with quantiles. Leave it out, or use one machine."
             )
     if spec.population.assignments is not None:
-        spec = spec.changed(assignments=kept(spec.population.assignments))
+        spec = spec.changed(assignments=rereadable(spec.population.assignments))
     request = building.sketch_request(spec.metrics, {name: spec.option(name) for name in building.OPTIONS}, True)
     table = sketch(client, request, source, reading, connection)
     if spec.population.where and not len(table):

@@ -27,7 +27,7 @@ from duckboot.request.keywords import QueryKeywords
 from duckboot.request.query import QueryRequest
 from duckboot.results.result_rows import OnDemand, ReportFacts
 from duckboot.results.rows import Interval, by_columns, column_types, columns
-from duckboot.sources import Source, connection_of, kept, opened
+from duckboot.sources import Source, connection_of, opened, rereadable
 from duckboot.sources.frames import is_frame
 
 
@@ -55,7 +55,7 @@ def query(
     frames = _frames_named_in(request.text, ChainMap(caller.f_locals, caller.f_globals))
     frames = {name: frame for name, frame in frames.items() if name.lower() not in given}
     connection = connection or next(filter(None, map(connection_of, [*given.values(), *frames.values()])), None)
-    sources = {name: kept(source) for name, source in (_found_by_duckdb(frames, connection) | given).items()}
+    sources = {name: rereadable(source) for name, source in (_found_by_duckdb(frames, connection) | given).items()}
     return _QueryCall(request, sources, connection, progress).result()
 
 

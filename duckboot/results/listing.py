@@ -74,7 +74,7 @@ def fetched(relation: duckdb.DuckDBPyRelation) -> pa.Table:
     return table
 
 
-def plain(value: pa.Scalar) -> Any:
+def python_value(value: pa.Scalar) -> Any:
     """Return an Arrow value as Python's. A date that Python cannot hold, such as 'infinity', becomes text."""
     try:
         return value.as_py()

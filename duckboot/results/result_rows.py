@@ -11,7 +11,7 @@ import pyarrow as pa
 from duckboot.metrics.groups import group_names
 from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
-from duckboot.results.listing import Listing, plain
+from duckboot.results.listing import Listing, python_value
 from duckboot.results.rows import REPLICATE_COLUMNS, ROWS, Comparison, Fan, R, by_columns
 from duckboot.results.wide import records, wide_table
 from duckboot.support.arrays import Floats
@@ -201,7 +201,7 @@ def _rows(spec: Spec, table: pa.Table, report_fields: Sequence[Mapping[str, Any]
     notes.
     """
     by = by_columns(spec)
-    labels = {name: list(map(plain, table[name])) for name in by}
+    labels = {name: list(map(python_value, table[name])) for name in by}
     row_class: Any = ROWS[spec.verb]
     row_values = table.drop_columns([*by, "note"]).to_pylist()  # a row words its note from its notes
     rows = []

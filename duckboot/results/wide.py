@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from duckboot.notes import distinct_sentences
 from duckboot.request.errors import UsageError
-from duckboot.results.listing import plain
+from duckboot.results.listing import python_value
 from duckboot.results.rows import Interval
 
 ENDINGS = ("", "_low", "_high")
@@ -35,7 +35,7 @@ class Record(SimpleNamespace):
 
 def records(table: pa.Table) -> list[Any]:
     """Return a `Record` for each row of a wide table."""
-    names, columns = table.column_names, [list(map(plain, column)) for column in table.columns]
+    names, columns = table.column_names, [list(map(python_value, column)) for column in table.columns]
     return [Record(**dict(zip(names, values, strict=True))) for values in zip(*columns, strict=True)]
 
 

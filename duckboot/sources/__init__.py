@@ -22,7 +22,7 @@ from duckboot.sources.names import Source
 from duckboot.sources.paths import Spool
 from duckboot.support import private
 
-__all__ = ["FileOptions", "Source", "connection_of", "files_of", "kept", "opened", "resolve"]
+__all__ = ["FileOptions", "Source", "connection_of", "files_of", "rereadable", "opened", "resolve"]
 
 
 def resolve(text: str, caller: duckdb.DuckDBPyConnection | None = None, keys: frozenset[str] = frozenset()) -> Source:
@@ -45,7 +45,7 @@ def opened(source: Any, connection: duckdb.DuckDBPyConnection, options: FileOpti
     """Yield the source for anything given in Python or on the command line, readable until the block ends."""
     if isinstance(source, str) and not os.path.exists(source):
         source = names.unwrapped(source)
-    source = kept(source)
+    source = rereadable(source)
     if isinstance(source, Source):
         yield source
     elif isinstance(source, str) and not _is_path(source, connection):
@@ -61,11 +61,11 @@ def opened(source: Any, connection: duckdb.DuckDBPyConnection, options: FileOpti
             yield frame
 
 
-def kept(source: Any) -> Any:
+def rereadable(source: Any) -> Any:
     """Return the source, or a copy that can be read again if it is a pipe or a stream."""
     if isinstance(source, str | os.PathLike):
-        return paths.spooled(source) or source
-    return frames.collected(source)
+        return paths.copy_if_piped(source) or source
+    return frames.rereadable_frame(source)
 
 
 def files_of(source: Any) -> list[Path]:

@@ -88,7 +88,7 @@ class DelimitedFile:
                 yield totals.FileEnd(self.file.path, self.file.name, reader, self.columns, rows)
 
 
-def examined(file: File, options: FileOptions) -> DelimitedFile:
+def find_layout(file: File, options: FileOptions) -> DelimitedFile:
     """Return a UTF-8 file with its delimiter and header, found from its first lines unless the options give them.
 
     Raise UnicodeError if the first line shows that it is not UTF-8.

@@ -147,7 +147,7 @@ def _read_by_format(files: list[File], options: FileOptions, scratch: ExitStack 
         files = [_as_utf8(file, options.encoding, scratch) for file in files]
         if "json" in kinds:
             return _read_json(files, options, scratch, cursor)
-        return delimited.read([delimited.examined(file, options) for file in files], options, scratch, cursor)
+        return delimited.read([delimited.find_layout(file, options) for file in files], options, scratch, cursor)
 
 
 def _as_utf8(file: File, encoding: str | None, scratch: ExitStack | None) -> File:

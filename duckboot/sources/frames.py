@@ -94,7 +94,7 @@ def connection_of(source: Any) -> duckdb.DuckDBPyConnection | None:
     return own if isinstance(own, duckdb.DuckDBPyConnection) else None
 
 
-def collected(source: Any) -> Any:
+def rereadable_frame(source: Any) -> Any:
     """Return a source in a form that can be read twice: a lazy frame or a stream in full, an array as named columns."""
     source = _with_column_names(source)
     if is_instance(source, "polars", "LazyFrame"):

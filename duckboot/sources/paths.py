@@ -140,7 +140,7 @@ class Spool:
         return self.file.name
 
 
-def spooled(source: Any) -> Spool | None:
+def copy_if_piped(source: Any) -> Spool | None:
     """Return a copy that can be read again if the source is '-' or a named pipe, and otherwise None."""
     try:
         if source == "-":

@@ -74,7 +74,7 @@ def _copied_as_csv(
             [cell if type(cell) in _WRITTEN_AS_THEY_ARE else _cell_text(cell, mark) for cell in row[margin:]]
             for row in rows
         )
-    table = delimited.examined(copy, replace(options, delimiter=","))
+    table = delimited.find_layout(copy, replace(options, delimiter=","))
     faults: dict[str, str] = {}
     for letters, row_number in uncalculated:
         place = _column_index(letters) - margin

@@ -76,9 +76,9 @@ def clock_ctes(population: Population, event_times: str) -> list[str]:
     if not population.event_time:
         until = bigint(_NEVER if as_of is None else as_of + 1)
         items = [f"{until} AS _until", f"{until} AS _asked", "false AS _by_day", "0 AS _misdated"]
-        return [cte("duckboot_clock", select(items), True)]
+        return [cte("duckboot_clock", select(items), kept=True)]
     clock = _at_the_logs_end() if as_of is None else _at_moment(as_of)
-    return [cte(HOURS, _hours(event_times, as_of), True), cte("duckboot_clock", clock, True)]
+    return [cte(HOURS, _hours(event_times, as_of), kept=True), cte("duckboot_clock", clock, kept=True)]
 
 
 def _hours(event_times: str, as_of: int | None) -> str:

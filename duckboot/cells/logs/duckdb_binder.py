@@ -84,8 +84,8 @@ class DuckDBBinder(Binder):
         sound = f"{unless(dict(self._ambiguities()))} AS _sound"
         return [
             *ctes,
-            cte("duckboot_columns", select(["*", shared], f"FROM ({schemas})"), True),
-            cte("duckboot_checks", select([sound], "FROM duckboot_columns"), True),
+            cte("duckboot_columns", select(["*", shared], f"FROM ({schemas})"), kept=True),
+            cte("duckboot_checks", select([sound], "FROM duckboot_columns"), kept=True),
         ]
 
     def events(self) -> str:

@@ -35,22 +35,22 @@ def population_ctes(binder: Binder, plan: Plan) -> list[str]:
         ctes.append(time_groups.spans_cte(binder, f"(SELECT {UNTIL} - min({EXPOSED}) FROM {ASSIGNED})"))
     never_active = [f"CAST(NULL AS BIGINT) AS {name}" for name in _first_event_columns(spec)]
     ctes += [
-        cte(COUNTED, _counted_units(spec), False),
-        cte(EVENT_ROWS, _counted_events(binder, COUNTED, never_active), False),
+        cte(COUNTED, _counted_units(spec), kept=False),
+        cte(EVENT_ROWS, _counted_events(binder, COUNTED, never_active), kept=False),
     ]
     matters = binder.stand_in_matters(plan)
     if matters == "false":
-        ctes.append(cte(STAND_INS, _without_events(binder, never_active), False))
+        ctes.append(cte(STAND_INS, _without_events(binder, never_active), kept=False))
     else:
         ctes += [
-            cte("duckboot_watched", _watched_units(binder, matters), True),
-            cte(STAND_INS, _stand_ins(binder), False),
+            cte("duckboot_watched", _watched_units(binder, matters), kept=True),
+            cte(STAND_INS, _stand_ins(binder), kept=False),
         ]
     if population.sequential and population.exposed_at:
         ctes += looks.look_ctes(spec, EXPOSED, ASSIGNED)
     elif population.sequential:
         ctes += looks.look_ctes(spec, TIME, EVENT_ROWS)
-    return [*ctes, cte(POPULATION, _population(spec, plan), False)]
+    return [*ctes, cte(POPULATION, _population(spec, plan), kept=False)]
 
 
 # When a window closes, and which events lie in it

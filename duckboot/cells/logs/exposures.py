@@ -43,17 +43,17 @@ def unit_ctes(binder: Binder) -> list[str]:
     """Return CTEs that end in duckboot_assigned: a row for each unit in the test, with the assignments' columns."""
     spec = binder.spec
     if not spec.population.exposed_at:
-        return [*binder.preparation(), cte(ASSIGNED, binder.assignments(), True)]
+        return [*binder.preparation(), cte(ASSIGNED, binder.assignments(), kept=True)]
     # Against events that have only a date, an exposure has only its date too. Else that day's events would precede it.
     items = ["*", f"CASE WHEN {BY_DAY} THEN {day_of(SEEN)} ELSE {SEEN} END AS {EXPOSED}"]
     if PERIOD in spec.sampling.strata:
         items.append(f"{_period(spec.population)} AS {PERIOD}")
     return [
         *binder.preparation(),
-        cte(EXPOSURES, binder.assignments(), True),
-        cte(STARTS, _starts(spec), True),
-        cte(FIRST, _first_exposures(binder), True),
-        cte(ASSIGNED, select(items, f"FROM {FIRST}", f"WHERE {FATE} = 'enrolled'"), True),
+        cte(EXPOSURES, binder.assignments(), kept=True),
+        cte(STARTS, _starts(spec), kept=True),
+        cte(FIRST, _first_exposures(binder), kept=True),
+        cte(ASSIGNED, select(items, f"FROM {FIRST}", f"WHERE {FATE} = 'enrolled'"), kept=True),
     ]
 
 

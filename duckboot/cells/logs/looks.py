@@ -34,8 +34,8 @@ def look_ctes(spec: Spec, moment: str, table: str) -> list[str]:
     items = ["_start", "_launch", f"CASE WHEN _launch IS NULL THEN {days} ELSE 0 END AS _last"]
     return [
         *ctes,
-        cte("duckboot_looks", select(items, f"FROM ({opening}) AS opening"), True),
-        cte(_LATER_LOOKS, _later_looks(spec.population.planned_days), True),
+        cte("duckboot_looks", select(items, f"FROM ({opening}) AS opening"), kept=True),
+        cte(_LATER_LOOKS, _later_looks(spec.population.planned_days), kept=True),
     ]
 
 

@@ -53,4 +53,4 @@ def spans_cte(binder: Binder, oldest: str) -> str:
     items = [f"{label_at(binder, by, 'duckboot_offset')} AS {name}" for by, name in labels(spec).items()]
     keys = grouped_by_first(len(items))
     items.append(f"max(duckboot_offset) + {MINUTE} AS {SPAN_END}")
-    return cte(SPANS, select(items, f"FROM ({minutes}) AS minutes", keys), True)
+    return cte(SPANS, select(items, f"FROM ({minutes}) AS minutes", keys), kept=True)

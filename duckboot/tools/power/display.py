@@ -19,7 +19,7 @@ from duckboot.report.sheet import Sheet
 from duckboot.report.summary import Summary
 from duckboot.report.wording import MISSING, Sentence, figure, isolate_name, label, list_names, percent
 from duckboot.request.errors import count_noun
-from duckboot.results.listing import Listing, plain
+from duckboot.results.listing import Listing, python_value
 from duckboot.results.rows import types_of
 from duckboot.tools.power.request import Planning
 from duckboot.tools.power.sizing import PowerRow
@@ -43,7 +43,7 @@ class PowerResult(Listing[PowerRow]):
         columns = {name: pa.array([row[name] for row in rows], TYPES[kind][1]) for name, kind in kinds.items()}
         labels = {f"by_{name}" if name.lower() in columns else name: values for name, values in groups.items()}
         for position, row in enumerate(rows):
-            row.group = {name: plain(values[position]) for name, values in labels.items()}
+            row.group = {name: python_value(values[position]) for name, values in labels.items()}
         super().__init__(rows, pa.table(labels | columns))
         self._planning = replace(planning, assignments=None)  # a source may hold a connection, which cannot be pickled
 
