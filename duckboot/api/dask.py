@@ -30,7 +30,7 @@ from duckboot.metrics.evaluation import LISTING, Macros
 from duckboot.metrics.groups import as_column, grouping
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.request.file_options import FileOptions
-from duckboot.request.spec import Spec
+from duckboot.request.spec import SKETCH_OPTIONS, Spec
 from duckboot.results.listing import fetched
 from duckboot.sources import Source, access, connection_of, files, opened, paths, rereadable
 from duckboot.sources.frames import is_instance
@@ -82,7 +82,7 @@ def sketch_for_request(
             )
     if spec.population.assignments is not None:
         spec = spec.changed(assignments=rereadable(spec.population.assignments))
-    request = building.sketch_request(spec.metrics, {name: spec.option(name) for name in building.OPTIONS}, True)
+    request = building.sketch_request(spec.metrics, {name: spec.option(name) for name in SKETCH_OPTIONS}, True)
     table = sketch(client, request, source, reading, connection)
     if spec.population.where and not len(table):
         raise DuckbootError(f"No rows meet [[where]] {spec.population.where!r}. Loosen the filter.")

@@ -87,7 +87,7 @@ class ResultRows(Listing[R]):
                 return {(self._experiment_of(row), row.variant): row.decision for row in overall}
             return {row.variant: row.decision for row in overall}
         if population.by:
-            return {(*row.group.values(), row.variant): row.decision for row in rows}
+            return {_group_and_variant(row): row.decision for row in rows}
         return {row.variant: row.decision for row in rows}
 
     def _rows_behind_decisions(self) -> list[Any]:
@@ -181,6 +181,10 @@ class ResultRows(Listing[R]):
             kept.append(self.distribution(len(kept)))
             size += sum(map(len, kept[-1].values()))
         return kept
+
+
+def _group_and_variant(row: Any) -> tuple[Any, ...]:
+    return (*row.group.values(), row.variant)
 
 
 def _copied_distribution(verb: str, kept: list[dict[str, Floats]], position: int) -> dict[str, Floats]:

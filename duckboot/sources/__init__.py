@@ -22,7 +22,7 @@ from duckboot.sources.names import Source
 from duckboot.sources.paths import Spool
 from duckboot.support import private
 
-__all__ = ["FileOptions", "Source", "connection_of", "files_of", "rereadable", "opened", "resolve"]
+__all__ = ["FileOptions", "Source", "connection_of", "files_of", "opened", "rereadable", "resolve"]
 
 
 def resolve(text: str, caller: duckdb.DuckDBPyConnection | None = None, keys: frozenset[str] = frozenset()) -> Source:
