@@ -467,6 +467,14 @@ def test_a_part_of_a_huge_file_clears_only_harmless_ids(tmp_path, users, each, c
     assert left == (() if cleared else ("user_id",))
 
 
+def test_sql_checks_the_ids_of_rows_that_hide_a_large_and_harmless_table(con):
+    con.execute("CREATE TABLE t AS SELECT i // 5 AS user_id, hash(i) % 100 AS x FROM range(1_100_000) AS r(i)")
+    call = "SELECT flags FROM boot_ci('t', 'avg(x)', resamples := 500)"
+    assert con.sql(call).fetchall() == [([],)]
+    alike = "WITH t AS (SELECT user_id, hash(user_id) % 100 AS x FROM main.t)"
+    assert con.sql(f"{alike} {call}").fetchall() == [(["repeated_id"],)]
+
+
 @pytest.mark.parametrize(("period", "left"), [(600_000, ()), (111_000, ("user_id",))])
 def test_a_filter_hides_no_repeats_of_a_huge_source(period, left):
     table = pa.table({"x": np.arange(600_000), "user_id": np.arange(600_000) % period})

@@ -18,7 +18,7 @@ import pyarrow as pa
 from duckboot.cells.logs.column_ownership import reads_of
 from duckboot.cells.logs.exposures import with_periods
 from duckboot.cells.plan import prepares_for_size
-from duckboot.engine.arm_days import DateColumns, date_candidates, dates_in_doubt, leaves_dates_open
+from duckboot.engine.arm_days import FIRST_ROWS, DateColumns, date_candidates, dates_in_doubt, leaves_dates_open
 from duckboot.engine.repeated_ids import screened, with_ids
 from duckboot.engine.statement import SketchStatement, Statement, macro_listing
 from duckboot.ids.columns import candidates, leaves_ids_open
@@ -105,9 +105,25 @@ def prepare_for_macro(
         statement = replace(statement, dates=dates and replace(dates, is_guess=not is_file))
         if assignments or is_file:  # the statement cannot pick out the assignments' ids by itself
             statement = screened(cursor, replace(seen, dates=statement.dates))
-        elif counted := count_rows(cursor, statement):  # a name, which may mean something else in the calling query
+        elif counted := count_rows(cursor, seen):  # a name, which may mean something else in the calling query
             statement = replace(statement, source=replace(source, likely_rows=counted.rows))
+            statement = replace(statement, ids_cleared=_clearance(cursor, replace(seen, source=counted)))
     return statement
+
+
+def _clearance(cursor: duckdb.DuckDBPyConnection, statement: Statement) -> str:
+    """Return a SQL condition that spares the sample of a large table's ids, or '' unless a screen clears them all.
+
+    The table's name may mean other rows to the calling query. So the condition holds only where the name has as many
+    rows as it has here, and the same first ones.
+    """
+    source = statement.source
+    is_large = (source.rows or 0) > statement.spec.tuning.screened_past
+    if not (is_large and statement.ids) or screened(cursor, statement).ids:
+        return ""
+    first_rows = f"(SELECT sum(hash(duckboot_row)) FROM (FROM {source.sql} LIMIT {FIRST_ROWS}) AS duckboot_row)"
+    [(checksum,)] = cursor.execute(f"SELECT {first_rows}").fetchall()
+    return f"(SELECT count(*) FROM {source.sql}) = {source.rows} AND {first_rows} = {checksum}"
 
 
 def _with_candidates(connection: duckdb.DuckDBPyConnection, statement: Statement) -> Statement:

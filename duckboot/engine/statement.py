@@ -46,6 +46,7 @@ class Statement(CellSource):
     source: Source
     assignments: Source | None = None
     ids: tuple[str, ...] | None = ()  # the columns to check for repeats; None leaves the statement to find them
+    ids_cleared: str = ""  # a condition under which those that it finds need no sample
     dates: DateColumns | None = None  # the columns in which the arms may be runs of days
     evaluated: Mapping[str, str] | None = None  # if the source has the chosen rows' inputs, each one's column
     own_notes: tuple[Note, ...] = ()  # besides those of its sources
@@ -203,7 +204,7 @@ class Statement(CellSource):
     def _id_sample(self) -> IdSample | None:
         if self.ids == () or (self.ids is None and not checks_ids(self.spec)):
             return None
-        return IdSample(self.spec, self.source, self.ids)
+        return IdSample(self.spec, self.source, self.ids, self.ids_cleared)
 
 
 class SketchStatement(Statement):

@@ -71,6 +71,7 @@ class IdSample:
     source: Source
     # The candidates. A table macro's compiler may not see the schema: then None, and DuckDB picks them when it binds.
     names: tuple[str, ...] | None
+    cleared: str = ""  # a condition under which nothing is sampled
 
     def inputs(self) -> dict[str, str]:
         """Return what duckboot_rows must carry for the sample, as a map from SQL over a source row to its name."""
@@ -86,7 +87,9 @@ class IdSample:
 
     def ctes(self) -> list[str]:
         """Return the CTEs that lead from duckboot_rows to the sample."""
+        in_doubt = select(["true AS _in_doubt"], f"WHERE ({self.cleared}) IS NOT TRUE")
         return [
+            *([cte("duckboot_ids_in_doubt", in_doubt, True)] if self.cleared else []),
             cte("duckboot_candidates", self._rows_with_candidates(), False),
             cte("duckboot_ids", shares_query(self.spec, self._counts()), True),
             cte("duckboot_id_rows", self._draw()),
@@ -122,7 +125,9 @@ class IdSample:
             ids = f"COLUMNS(lambda name: name = '_id_' OR (name ^@ '_id_' AND {is_candidate}))"
             rows = "(SELECT *, NULL AS _id_ FROM duckboot_rows) AS duckboot_rows"
         join = joined("duckboot_rows", "duckboot_groups", group_keys(self.spec.population)) if self._group else ""
-        return select([*items, ids], f"FROM {rows}", join, where and f"WHERE {where}")
+        # DuckDB does not scan the rows if what they are joined to is empty.
+        gate = self.cleared and "CROSS JOIN duckboot_ids_in_doubt"
+        return select([*items, ids], f"FROM {rows}", gate, join, where and f"WHERE {where}")
 
     def _counts(self) -> str:
         """Return the query of counts that `shares_query` takes.
