@@ -146,12 +146,32 @@ def test_two_denominators_among_a_thousand(options):
 
 @pytest.mark.parametrize(
     ("metric", "mean", "truth"),
-    [("abs(avg(x))", 0, 0), ("abs(avg(x))", -0.15, 0.15), ("pow(avg(x), 2)", 0.1, 0.01), ("1 / avg(x)", 0.2, 5)],
+    [
+        ("abs(avg(x))", 0, 0),
+        ("abs(avg(x))", -0.15, 0.15),
+        ("pow(avg(x), 2)", 0.1, 0.01),
+        ("avg(x) * avg(x)", 0, 0),
+        ("greatest(avg(x), 0)", 0.1, 0.1),
+        ("1 / avg(x)", 0.6, 1 / 0.6),
+    ],
 )
 def test_a_metric_that_bends_at_zero_covers_a_truth_near_it(metric, mean, truth, rng):
     data = {"sample": np.arange(30_000) // 100, "x": rng.normal(mean, size=30_000)}
     rows = duckboot.ci(data, metric, by="sample", resamples=1000)
     assert np.mean([row.low <= truth <= row.high for row in rows]) > 0.92
+
+
+@pytest.mark.parametrize("metric", ["1 / avg(x)", "sum(y) / sum(x)", "avg(y) / (avg(x + y) - avg(y))", "1 / median(x)"])
+def test_a_metric_whose_denominator_may_be_zero_has_no_bounds(metric, rng):
+    noise = rng.normal(size=100)
+    noise = np.tile(np.concatenate([noise, -noise]) / noise.std(), 2)
+    errors_from_zero = np.repeat([0.5, 5], 200)
+    data = {"g": errors_from_zero, "x": noise + errors_from_zero / 200**0.5, "y": rng.exponential(size=400)}
+    near, far = duckboot.ci(data, metric, by="g", resamples=1000)
+    assert (near.low, near.flags) == (None, ["invalid_bootstrap"]) and "may be zero" in near.note
+    assert 0 < far.low < far.estimate < far.high
+    [row] = duckboot.compare(data, metric, variant="g", control=5, resamples=1000)
+    assert row.p_value is None and "invalid_bootstrap" in row.flags
 
 
 def test_a_column_of_nulls():

@@ -49,16 +49,18 @@ def studentizes(family: str, scheme: str) -> bool:
 def interval(distribution: Distribution, summary: MetricSummary, tail: float) -> tuple[str, Floats]:
     """Return the name of the method that suits one sample's metric, and its bounds.
 
-    Some methods go by a linear approximation, which fails for a denominator or an absolute value near zero. For such a
-    metric their bounds also reach the expanded percentiles, which need no approximation.
+    Some methods go by a linear approximation, which fails for a metric that bends near its estimate. Their bounds then
+    also reach the expanded percentiles, which need no approximation, and Student's, which alone can reach the bottom of
+    a fold such as a square's.
 
     `tail` is the chance by which each bound may miss: 0.025 for a 95% interval. The bounds are [lower or upper, group].
     """
     events = summary.events.rarer if summary.events else math.inf
     method = _choose_method(distribution, [summary], tail, events)
     bounds = _one_sample_bounds(method, distribution, summary, tail)
-    if summary.bent.any() and method in ("student", "studentized", "expanded_bca"):
-        bounds = np.where(summary.bent, _widen_to(bounds, *methods.expanded(distribution).bounds(tail)), bounds)
+    if summary.bent and method in ("student", "studentized", "expanded_bca"):
+        for curve in (methods.expanded(distribution), methods.student(distribution)):
+            bounds = _widen_to(bounds, *_cut_to_possible_values(curve.bounds(tail), distribution, summary))
     return method, bounds
 
 

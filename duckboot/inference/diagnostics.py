@@ -18,6 +18,11 @@ _VALUE_ROUNDING = 1e-9  # influence values that differ by this share of their sc
 _MEAN_ROUNDING = 1e-12  # means that differ by this share of their size differ only by rounding
 _MATERIAL_LOG_RATIO = 0.15  # a variance that is too small by this much takes a 5% test to about 7%
 
+# A figure's shape is seen along straight paths from its inputs' estimates, at 0, to their values in some resamples, at
+# 1. These are the stops on a path, which reach two steps past each end.
+PATH_STOPS = np.arange(-2, 11) / 8
+_BEND = 0.07  # of a figure's moves, by which it leaves a straight line if it divides by a mean six errors from zero
+
 
 def spreads_beyond_bulk(values: Floats, counts: Floats) -> np.ndarray:
     """Return whether the values' standard deviation is far more than that of a normal with the same quartiles.
@@ -41,6 +46,30 @@ def spreads_beyond_bulk(values: Floats, counts: Floats) -> np.ndarray:
     bulk_deviation = np.where(high - low <= _VALUE_ROUNDING * deviation, step, high - low) / _NORMAL_QUARTILE_RANGE
     most_ratio = _HEAVY_RATIO + _HEAVY_RATIO_NOISE / np.sqrt(n)
     return (n >= _FEWEST_FOR_QUARTILES) & (deviation > most_ratio * bulk_deviation)
+
+
+def is_bent(paths: Floats) -> np.ndarray:
+    """Return whether a figure is far from a straight line, either halfway to its resamples or at its estimate.
+
+    `paths` has its values as [stop of `PATH_STOPS`, ..., resample]. This test, and that for a pole, are our own.
+    """
+    behind, start, ahead, middle, end = paths[np.isin(PATH_STOPS, [-0.25, 0, 0.25, 0.5, 1])]
+    departures = np.hypot(start - (behind + ahead) / 2, middle - (start + end) / 2)
+    is_known = np.isfinite(departures)
+    departure, move = (np.linalg.norm(np.where(is_known, each, 0), axis=-1) for each in (departures, end - start))
+    return departure > _BEND * move + _MEAN_ROUNDING * np.linalg.norm(start, axis=-1)
+
+
+def share_past_pole(paths: Floats) -> Floats:
+    """Return the share of a figure's `paths`, laid out as for `is_bent`, on which a denominator changes sign.
+
+    There the figure runs off ever faster, leaps back in one step, and slows down again. Its step more than doubles on
+    the way in and more than halves on the way out, as that of 1 / x does. A kink or a plain jump does neither.
+    """
+    steps = np.diff(np.where(np.isfinite(paths), paths, np.nan), axis=0)
+    far_before, before, leap, after, far_after = (steps[place : len(steps) - 4 + place] for place in range(5))
+    runs_off = (before * far_before > 2 * far_before**2) & (after * far_after > 2 * far_after**2)
+    return (runs_off & (leap * before < 0) & (leap * after < 0)).any(axis=0).mean(axis=-1)
 
 
 def has_long_tail(deviations: Floats, counts: Floats) -> np.ndarray:

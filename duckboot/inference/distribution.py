@@ -397,7 +397,8 @@ class MetricSummary:
     cell_size: Floats  # the units in a cell, on average
     limits: tuple[Floats | float, Floats | float] | None  # the least and the most that the metric can be, if known
     contrast: bool  # whether the metric sets some rows against others, so that either tail may be the long one
-    bent: np.ndarray  # whether the metric divides by, or drops the sign of, a figure that noise can take near zero
+    bent: bool  # whether the metric is far from a straight line within the reach of its resamples, as at a kink
+    has_pole: bool  # whether it divides by a figure that may be zero, as the resamples pass from one sign to the other
     signed: NDArray[np.bool_]  # in a comparison, whether the metric can be negative
     events: Events | None  # the counts, where the data has two values
     labels: tuple[float, float] | None  # for an AUC, the effective numbers of positives and negatives

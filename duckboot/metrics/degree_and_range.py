@@ -152,7 +152,6 @@ def _is_small_constant(node: Node) -> bool:
 
 
 _NEVER_NEGATIVE = ("sqrt", "exp")
-_ASSOCIATIONS = ("corr", "covar_pop", "covar_samp", "regr_slope", "regr_sxy")
 
 
 def metric_range(node: Node, idle_rows: bool = False) -> Range:
@@ -176,23 +175,13 @@ def metric_range(node: Node, idle_rows: bool = False) -> Range:
         return REGISTRY[name].limits(ranges[0] if ranges else ANY)
     if not ranges or (name in ("nullif", "-") and len(parts) < len(syntax.children(node))):
         return ANY
-    if name in ("CASE_EXPR", "if", "OPERATOR_COALESCE", "ifnull", "greatest", "least"):
+    if name in ("CASE_EXPR", "if", "OPERATOR_COALESCE", "ifnull"):
         return _hull(*ranges)
+    if name in ("greatest", "least"):
+        return _range_of_extreme(name, parts, ranges)
     if name == "nullif" or syntax.is_cast(node, "DOUBLE") or (syntax.kind(node) == "CAST" and ranges[0] == SHARE):
         return ranges[0]
     return _range_of_operator(name, ranges)
-
-
-def is_bent(node: Node) -> bool:
-    """Return True if the metric bends sharply where some figure is zero, so that no straight line stands in for it.
-
-    It does if it drops that figure's sign, or divides by a difference or an association.
-    """
-    if is_aggregate(node):
-        return False
-    parts = syntax.children(node)
-    has_pole = syntax.operation(node) == "/" and _is_contrast(parts[-1])
-    return has_pole or (_is_fold(node) and has_aggregate(node)) or any(map(is_bent, parts))
 
 
 def _is_fold(node: Node) -> bool:
@@ -203,12 +192,11 @@ def _is_fold(node: Node) -> bool:
     return name in ("abs", "@")
 
 
-def _is_contrast(node: Node) -> bool:
-    """Return True if the expression holds a difference of two aggregates, or an association such as a slope."""
-    if is_aggregate(node):
-        return canonical_name(node) in _ASSOCIATIONS
-    parts = syntax.children(node)
-    return (syntax.operation(node) == "-" and sum(map(has_aggregate, parts)) == 2) or any(map(_is_contrast, parts))
+def _range_of_extreme(name: str, parts: list[Node], ranges: list[Range]) -> Range:
+    """Return the range of `greatest` or `least`. They skip NULLs, so only a constant is sure to hold them back."""
+    low, high = _hull(*ranges)
+    constants = [value for value in map(syntax.number, parts) if value is not None]
+    return (max([low, *constants]), high) if name == "greatest" else (low, min([high, *constants]))
 
 
 def _range_of_operator(name: str, ranges: list[Range]) -> Range:

@@ -209,6 +209,11 @@ class Expression:
         return _is_smooth(self.node)
 
     @cached_property
+    def straight(self) -> bool:
+        """True if the expression only adds, scales and divides its terms, with no difference in a denominator."""
+        return _is_straight(self.node)
+
+    @cached_property
     def divisors(self) -> frozenset[int]:
         """The positions of the terms that stand in a denominator: {1} for `t0 / t1`."""
         quotients = (node for node in syntax.walk(self.node) if syntax.function(node) in _DIVISIONS)
@@ -268,6 +273,18 @@ def _is_smooth(node: Node) -> bool:
         return False
     parts = syntax.outcomes(node)
     return (syntax.is_column(node) or any(map(has_column, parts))) and all(map(_is_smooth, parts))
+
+
+def _is_straight(node: Node, is_divisor: bool = False) -> bool:
+    """Return True if an expression can have no kink, and no pole unless a term that it divides by changes sign."""
+    if syntax.is_column(node) or not has_column(node):
+        return True
+    name, parts = syntax.operation(node), syntax.children(node)
+    if name == "/":
+        return _is_straight(parts[0], is_divisor) and _is_straight(parts[1], is_divisor=True)
+    is_linear = name == "+" or (name == "-" and not is_divisor) or (name == "*" and not all(map(has_column, parts)))
+    is_guard = name in ("nullif", "OPERATOR_COALESCE") or syntax.is_cast(node, "DOUBLE")
+    return (is_linear or is_guard) and all(_is_straight(part, is_divisor) for part in parts)
 
 
 def _term_position(term: Node) -> int:

@@ -14,7 +14,7 @@ from duckboot.metrics import syntax, windows
 from duckboot.metrics.aggregate import ANY, Range
 from duckboot.metrics.arguments import ArgumentWriter, RowFacts, only_if
 from duckboot.metrics.calls import TermBuilder, aggregate_term, constant_term, sums_term, whole_rows_term
-from duckboot.metrics.degree_and_range import degree, is_bent, metric_range
+from duckboot.metrics.degree_and_range import degree, metric_range
 from duckboot.metrics.estimators.models import ModelTerm
 from duckboot.metrics.estimators.points import PointsTerm
 from duckboot.metrics.estimators.sums import COUNT, MEAN, SumsTerm
@@ -60,7 +60,6 @@ class Metric:
     outputs: tuple[str, ...] = ()  # the names of its values, where it has several that are known in advance
     degree: float = 0  # the power of the sample size that it grows with; NaN if no one power fits
     limits: Range = ANY  # the range that it keeps whatever the data holds
-    is_bent: bool = False  # whether it divides by, or drops the sign of, a figure that noise can take near zero
     with_macros: str | None = None  # its SQL, if it calls the user's macros
     covariates: tuple["Metric", ...] = ()  # the mean of each of its covariates, and that one's share of missing values
     eligible: str | None = None  # the column that counts the units whose window has closed, if not all have
@@ -373,7 +372,6 @@ def _plan_tree(root: Node, text: str, writer: ArgumentWriter, marks: windows.Row
         degree=degree(root),
         contested=contested_names(root),
         limits=metric_range(root, writer.facts.has_assignments),
-        is_bent=is_bent(root),
         with_macros=text if calls_macros(text, expression, len(terms), general_calls) else None,
     )
 

@@ -180,3 +180,10 @@ class MetricStatistic:
         """Return the metric's values, from those of its terms."""
         expression = self.metric.expression
         return terms[0] if expression.bare else expression.value(terms, self.setting.evaluator)
+
+
+class TermsStatistic(MetricStatistic):
+    """This statistic's values are those of the metric's terms, before its expression combines them."""
+
+    def combined(self, terms: Sequence[Floats]) -> Floats:
+        return np.concatenate(terms)

@@ -14,18 +14,20 @@ from numpy.typing import NDArray
 from duckboot.analysis.design.arms import Arm
 from duckboot.analysis.design.designs import PreparedDesign
 from duckboot.analysis.design.outcomes import DERIVED_ROUNDING, Outcomes, two_valued_events
-from duckboot.inference import formulas
+from duckboot.analysis.design.statistics import TermsStatistic
+from duckboot.inference import diagnostics, formulas
 from duckboot.inference.distribution import MetricSummary, QuantileSummary
 from duckboot.inference.events import Events
 from duckboot.metrics.aggregates.quantiles import Quantile
 from duckboot.metrics.estimators.terms import Trials
 from duckboot.resampling.batch import uniform_or_split
-from duckboot.resampling.bootstrap import Bootstrap
+from duckboot.resampling.bootstrap import Bootstrap, draw_replicates
 from duckboot.resampling.linearisation import EffectiveSize
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
 
 _NEAR_ZERO = 6  # standard errors; a denominator that truly lies within three of zero seldom seems further
+_PATHS = 500  # resamples on the way to which a metric's shape is looked at
 _IN_A_TAIL = 20  # units beyond a quantile that it takes to show how alike their values are
 _SPARSE_SERIES = 0.8  # the share of periods with events, below which events may come in runs
 
@@ -73,15 +75,17 @@ class _Summariser:
         signed = np.zeros(len(arm.units), bool)
         if arm.job.study.has_arms:
             signed |= self._can_be_negative(bootstrap)
+        bent, has_pole = self._shape()
         summary = partial(
             MetricSummary,
             family=metric.family,
             scheme=self.scheme,
             seeds=arm.seeds,
             cell_size=sample.units / sample.frequencies.sum(axis=-1),
-            limits=self._limits(),
+            limits=self._limits(bent),
             contrast=self.is_contrast,
-            bent=self._is_bent(),
+            bent=bent,
+            has_pole=has_pole,
             signed=signed,
             events=self.events,
             labels=self.label_counts,
@@ -242,7 +246,7 @@ class _Summariser:
         effective = np.where(variance > 0, 1 / (doubt * variance), support)
         return QuantileSummary(share, ecdfs, effective, np.minimum(support, effective))
 
-    def _limits(self) -> tuple[Floats | float, Floats | float] | None:
+    def _limits(self, bent: bool) -> tuple[Floats | float, Floats | float] | None:
         """Return the least and the most that the metric can be, or None if neither its text nor its data tells.
 
         A t interval knows nothing of the metric's range, so its bounds are cut to these. A `bare` metric is a single
@@ -250,22 +254,41 @@ class _Summariser:
         """
         metric = self.arm.metric
         low, high = metric.limits
-        if metric.family == "regression" or metric.is_bent or (self.is_contrast and not metric.expression.bare):
+        if metric.family == "regression" or bent or (self.is_contrast and not metric.expression.bare):
             return low, high
         if metric.expression.bare:
             return self.arm.statistic.estimators[0].limits(low, high)
         return (low, high) if math.isfinite(high - low) else None
 
-    def _is_bent(self) -> NDArray[np.bool_]:
-        """Return, for each group, whether the metric's text is bent, or it divides by a sum that may change sign."""
-        arm, metric = self.arm, self.arm.metric
-        bent = np.full(len(arm.units), metric.is_bent)
-        if metric.family == "mean":
-            for position in metric.divisors:
-                columns, counts = arm.statistic.estimators[position].columns(), arm.sample.frequencies
-                is_near_zero = np.vecdot(columns, counts) ** 2 < _NEAR_ZERO**2 * np.vecdot(columns**2, counts)
-                bent |= (is_near_zero & (columns.min(axis=-1, initial=0) < 0)).any(axis=0)
-        return bent
+    def _shape(self) -> tuple[bool, bool]:
+        """Return whether the metric bends, and whether it has a pole, within the reach of its resamples.
+
+        Its terms are resampled on their own, and its expression is followed from their estimates to each resample. That
+        is skipped for a costly metric, for a method that the user named, and where nothing could come of it. This
+        splits a batch whose groups differ in the answers.
+        """
+        arm, statistic, inference = self.arm, self.arm.statistic, self.arm.job.spec.inference
+        if arm.metric.costly or inference.method != "auto":
+            return False, False
+        if arm.metric.expression.straight and not any(map(self._may_change_sign, arm.metric.divisors)):
+            return False, False
+        terms = TermsStatistic(statistic.plan, statistic.metric, statistic.sample, statistic.setting)
+        design = replace(self.part.design, members=(replace(self.member, statistic=terms),))
+        ends = draw_replicates(design, _PATHS, lambda done: arm.job.advance(0))
+        stops = diagnostics.PATH_STOPS[:, None, None]
+        paths = statistic.combined(list(design.estimate[:, None, :, None] * (1 - stops) + ends[:, None] * stops))
+        has_pole = diagnostics.share_past_pole(paths) > inference.tail
+        return bool(uniform_or_split(diagnostics.is_bent(paths))), bool(uniform_or_split(has_pole))
+
+    def _may_change_sign(self, position: int) -> bool:
+        """Return False if the term at this position keeps well to one side of zero, as its values or its sum show."""
+        estimator, counts = self.arm.statistic.estimators[position], self.arm.sample.frequencies
+        if self.arm.metric.family != "mean":
+            lowest = estimator.lowest()
+            return lowest is None or bool(uniform_or_split(lowest < 0))
+        columns = estimator.columns()
+        is_near_zero = np.vecdot(columns, counts) ** 2 < _NEAR_ZERO**2 * np.vecdot(columns**2, counts)
+        return bool(uniform_or_split((is_near_zero & (columns.min(axis=-1, initial=0) < 0)).any(axis=0)))
 
     def _can_be_negative(self, bootstrap: Callable[[PreparedDesign], Bootstrap]) -> NDArray[np.bool_] | bool:
         """Return whether the metric can be negative in each group, which decides how a lift is bounded.
