@@ -1,6 +1,7 @@
 """Pages as browsers lay them out."""
 
 import base64
+import datetime
 import html
 import json
 import os
@@ -289,6 +290,16 @@ def test_a_metric_with_no_data_yet_has_no_daily_path(page):
     show(page, gallery()["first week"])
     assert page.locator("figure h4").all_inner_texts() == ["orders", "delay (guardrail, margin +2%)"]
     assert "not compared" in page.locator("tr", has_text="later").inner_text()
+
+
+def test_a_guardrails_lead_points_to_what_both_a_forest_plot_and_a_chart_draw(page):
+    days = [datetime.date(2026, 11, day) for day in (1, 2, 3)]
+    by_day = reports.decided(*(reports.delay(group={"day": day}) for day in days))
+    for result in (reports.loss(), by_day):
+        show(page, written(result, "html").decode())
+        guardrails = page.locator("section", has_text="Guardrails")
+        assert "the dashed line" in guardrails.locator(".lead").inner_text()
+        assert guardrails.locator(".margin").first.evaluate("each => getComputedStyle(each).strokeDasharray") != "none"
 
 
 def test_no_line_of_the_overviews_headline_ends_in_a_count(page):

@@ -114,7 +114,7 @@ def _lead(readout: Readout, sections: Sequence[Section]) -> str:
     """Return the sentence that tells how to read a chapter of guardrails or of exploratory metrics, or else ""."""
     lines = [line for section in sections for line in readout.current(section)]
     if sections[0].role == "guardrail":
-        return "A guardrail is cleared when its whole interval stays out of the shaded zone beyond its margin."
+        return "A guardrail is cleared when its whole interval is on the safe side of its margin, the dashed line."
     tested = sum(line.row.p_value is not None and not line.invalid for line in lines) if readout.compares else 0
     if sections[0].role == "secondary" and tested:
         return (
