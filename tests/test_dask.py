@@ -169,3 +169,10 @@ def test_quantiles_on_a_cluster_are_those_of_one_process(client, files, options)
         name = "difference" if "variant" in options else "estimate"
         assert getattr(one, name) == pytest.approx(getattr(other, name), rel=1e-12, abs=1e-8)
         assert one.std_error == pytest.approx(other.std_error, rel=0.15)
+
+
+def test_assignments_whose_ids_duckdb_would_merge_are_refused(client, files, tmp_path):
+    path = tmp_path / "arms.csv"
+    path.write_text("user_id,group\n" + "".join(f"1234567890.17723000{n:02},{'ab'[n % 2]}\n" for n in range(1, 41)))
+    with pytest.raises(DuckbootError, match="rounds ids"):
+        duckboot.compare(files, "avg(x)", variant="group", unit="user_id", assignments=f"FROM '{path}'", client=client)

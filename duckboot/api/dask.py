@@ -23,7 +23,7 @@ from duckboot.cells.sketches import building, macro_versions
 from duckboot.cells.sketches.cluster_quantiles import ClusterPoints
 from duckboot.cells.sketches.contents import readable_contents
 from duckboot.cells.sketches.merging import merge_buckets
-from duckboot.engine.execution import connected
+from duckboot.engine.execution import connected, opened_sources
 from duckboot.engine.failures import explained
 from duckboot.engine.preparation import with_groups
 from duckboot.metrics.evaluation import LISTING, Macros
@@ -98,14 +98,12 @@ def sketch(
         raise UsageError(f"client must be a dask.distributed.Client, not {client!r:.60}.")
     with connected(connection or connection_of(spec.population.assignments)) as chosen:
         sources, assignments = _sources(source, reading, chosen), None
-        first = next(iter(sources.values()))
-        if spec.population.assignments is not None:
-            with opened(spec.population.assignments, chosen, reading) as listed:
-                assignments = chosen.sql(recoverable(f"FROM {listed.sql}")).to_arrow_table()
+        with opened_sources(spec, next(iter(sources.values())), chosen, reading) as (first, listed):
+            if listed is not None:
                 # The tasks get the fetched table on its own. What the user gave may not be fit to send to a worker.
-                spec = with_groups(chosen, spec.changed(assignments=_ASSIGNMENTS), first, listed)
-        else:
-            spec = with_groups(chosen, spec, first)
+                assignments = chosen.sql(recoverable(f"FROM {listed.sql}")).to_arrow_table()
+                spec = spec.changed(assignments=_ASSIGNMENTS)
+            spec = with_groups(chosen, spec, first, listed)
         points = ClusterPoints.of(spec) if building.contents_of(spec).lists else None
         with _explaining_dead_workers():
             tasks = _Tasks.of(client, request_of(spec, chosen), sources, assignments)
