@@ -29,6 +29,7 @@ from duckboot.queries.relations import (
 )
 from duckboot.queries.resolver.calls import PICKING, find_aggregates, is_aggregate, reads_other_rows
 from duckboot.queries.resolver.catalog import is_number, is_temporal
+from duckboot.queries.resolver.parsing import Refusal
 from duckboot.queries.resolver.tables import UnitKind
 from duckboot.queries.unit_checks import matched_condition
 
@@ -45,11 +46,7 @@ def plan_across_units(binder: QueryBinder, select: BoundSelect, is_result: bool)
     `is_result` says that it is the outermost SELECT. Raise a Refusal if it is correlated, and so has no one table.
     """
     if binder.is_correlated(select.query()):
-        binder.refuse(
-            "A correlated subquery with",
-            next(find_aggregates(*select.after_grouping), select.items[0]),
-            "sums up other units' rows for each outer row.",
-        )
+        raise Refusal("A correlated subquery sums up other units' rows for each outer row.")
     aggregation, binding, rest = _AggregationSplitter(binder, select).split()
     table = syntax.named_table(aggregation.table, binding.alias)
     groups = FromClause(table, binding.relation.level, (binding,), dependence=binding.relation.dependence)
@@ -91,7 +88,7 @@ class _AggregationSplitter:
         self.key_labels = {syntax.render(key): self._add_label(key) for key in self.keys}
         # These calls only record the look-ups for keys that read an earlier aggregation, or refuse them.
         for key in select.keys:
-            self._carry(key, "GROUP BY")
+            self._carry(key)
         metrics = filter(None, map(self._as_metric, select.items))
         calls = {syntax.render(call): call for call in [*find_aggregates(*select.after_grouping), *metrics]}
         types = binder.types(list(calls.values()), self.source.table) if calls else []
@@ -107,8 +104,7 @@ class _AggregationSplitter:
         assert self.source.unit
         rest = select.map_after_grouping(self._rewrite)
         if self.lookup_keys and not self._are_constant_in_groups(self.lookup_keys):
-            reason = "takes a figure from several rows of an earlier aggregation. Join to that after the GROUP BY."
-            binder.refuse("GROUP BY", None, reason)
+            raise Refusal("A group takes a figure from several rows of an earlier aggregation.")
         is_fixed = not self.keys and not self.counts_rows and len(self.measures) == 1
         measures = [] if is_fixed else [measure for measure, _ in self.measures.values()]
         requested_measures = measures if self.counts_rows else measures[1:]
@@ -150,7 +146,7 @@ class _AggregationSplitter:
         if self._is_label(node):
             return self._add_label(node) if any(self.binder.references(node)) else node
         if syntax.is_column(node):
-            return self._carry(node, "")
+            return self._carry(node)
         if syntax.kind(node) == "SUBQUERY":
             return syntax.map_parts(
                 node, lambda part: self._rewrite_outer_columns(part) if syntax.is_query(part) else self._rewrite(part)
@@ -175,15 +171,15 @@ class _AggregationSplitter:
         argument = next(iter(syntax.arguments(call)), None)
         if binder.measures(call):
             if name not in (*PICKING, "avg") or syntax.filter_of(call) or argument is None:
-                binder.refuse("", call, FEEDBACK)
-            return self._carry(argument, "", call)
+                raise Refusal(FEEDBACK)
+            return self._carry(argument)
         if name in ("min", "max") and is_temporal(sql_type):
             return self._add_label(call)
         may_be_label = name in PICKING and self._may_follow_from_keys(call, sql_type)
         if may_be_label and argument and self._are_constant_in_groups([argument]):
             return self._add_label(call)
         if not is_number(sql_type):
-            binder.refuse("", call, "depends on the sample and is not a number, so it can have no interval.")
+            raise Refusal("An aggregate of the sample is not a number.")
         return self._add_measure(call)
 
     def _as_metric(self, item: Node) -> Node | None:
@@ -257,19 +253,19 @@ class _AggregationSplitter:
         )
         return self.binder.is_known_empty(varying_groups)
 
-    def _carry(self, node: Node, clause: str, enclosing_call: Node | None = None) -> Node:
+    def _carry(self, node: Node) -> Node:
         """Return an expression with each figure of an earlier aggregation looked up again after the GROUP BY.
 
         Such a figure, as a cohort's size that was joined to its rows, changes with each resample, so it cannot be a
-        fixed input of this aggregation. An expression with no such figure comes back as it is. Raise a Refusal, which
-        names `clause` and any `enclosing_call`, if it mixes one with a unit's rows.
+        fixed input of this aggregation. An expression with no such figure comes back as it is. Raise a Refusal if it
+        mixes one with a unit's rows.
         """
         binder = self.binder
         if not binder.measures(node):
             return node
         reads_only_aggregations = all(self._is_joined_aggregation(binding) for binding, _ in binder.references(node))
         if any(binder.subqueries(node)) or not reads_only_aggregations:
-            binder.refuse(clause, enclosing_call or node, FEEDBACK)
+            raise Refusal(FEEDBACK)
         return self._replace_with_lookups(node)
 
     def _is_joined_aggregation(self, binding: Binding) -> bool:
@@ -296,7 +292,6 @@ class _AggregationSplitter:
         query = syntax.new_select([syntax.with_alias(node, "figure")], table, where=same_row)
         figure = replace(binder.column(node) or QueryColumn(""), name="figure")
         lookup = binder.add_binding("", BoundQuery(query, (figure,), UnitLevel.ABOVE))
-        binder.original_subqueries[lookup.alias] = node
         subquery = syntax.new_select([lookup.reference("figure")], syntax.query_as_table(query, lookup.alias))
         return syntax.with_query(syntax.from_template("(SELECT 1)"), subquery)
 

@@ -7,7 +7,6 @@ bound query then says what it reads, wherever it is moved to.
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NoReturn
 
 from duckboot.cells.clauses import cte, statement
 from duckboot.metrics import syntax
@@ -24,11 +23,11 @@ from duckboot.queries.relations import (
 )
 from duckboot.queries.resolver.calls import expand_own_aggregates
 from duckboot.queries.resolver.catalog import Catalog
-from duckboot.queries.resolver.parsing import quote_sql, refuse
+from duckboot.queries.resolver.parsing import quote_sql
 from duckboot.queries.resolver.tables import UnitColumns
 
 # This is the reason for refusing a query in which an aggregate of all units flows back to the rows of one.
-FEEDBACK = "sets a unit's rows against a figure from the whole sample, which each resample would change."
+FEEDBACK = "A unit's rows are set against a figure from the whole sample, which each resample would change."
 _CTE_NAME = re.compile(r"duckboot_(?:step|groups)\d+")
 
 
@@ -56,11 +55,10 @@ class QueryBinder:
     sampled_tables: list[SampledTable] = field(default_factory=list)
     numbering_ctes: dict[str, str] = field(default_factory=dict)  # by a table's SQL, the CTE that numbers its rows
     unlinked: dict[str, None] = field(default_factory=dict)  # the tables taken as fixed, for want of a link to the unit
-    # Each entry has some unlinked tables, and the quoted call that aggregates them with no sampled table.
-    unlinked_aggregates: list[tuple[frozenset[str], str]] = field(default_factory=list)
+    # Each entry has some unlinked tables that are aggregated with no sampled table.
+    unlinked_aggregates: list[frozenset[str]] = field(default_factory=list)
     steady_counts: set[Measure] = field(default_factory=set)  # the counts of groups assumed to be in every resample
     aggregating_selects: int = 0  # how many SELECTs aggregate something that depends on the sample
-    original_subqueries: dict[str, Node] = field(default_factory=dict)  # by alias, as the user wrote them
     _cte_sql: dict[str, str] = field(default_factory=dict)
 
     def bind_subquery(self, query: Node, scope: Scope) -> BoundQuery:
@@ -175,24 +173,18 @@ class QueryBinder:
         """Return whether a subquery in any of the expressions reads an aggregation across units."""
         return any(subquery.level is UnitLevel.ABOVE for node in expressions for subquery in self.subqueries(node))
 
-    def refuse(self, clause: str, node: Node | None, reason: str) -> NoReturn:
-        """Raise a Refusal whose sentence is the clause, the node as the user wrote it, and the reason."""
-        refuse(clause, self._unbind(node) if node else None, reason)
-
     def quote(self, node: Node) -> str:
         """Return a bound node for a message, near to how the user wrote it."""
         return quote_sql(self._unbind(node))
 
     def _unbind(self, node: Node) -> Node:
-        """Return a bound expression with the user's own table names and subqueries put back, for a message."""
+        """Return a bound expression with the user's own table names put back, for a message."""
         if not syntax.is_expression(node):
             return node
         path = syntax.column_path(node)
         if len(path) > 1 and path[0] in self.bindings:
             table = self.bindings[path[0]].name
             return syntax.reference(table, *path[1:]) if table.isidentifier() else syntax.reference(*path[1:])
-        if syntax.kind(node) == "SUBQUERY" and _subquery_alias(node) in self.original_subqueries:
-            return self.original_subqueries[_subquery_alias(node)]
         return syntax.map_children(node, self._unbind)
 
 

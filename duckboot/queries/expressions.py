@@ -24,11 +24,13 @@ from duckboot.queries.resolver.calls import (
     is_aggregate,
     reads_other_rows,
 )
+from duckboot.queries.resolver.parsing import Refusal
+from duckboot.queries.resolver.scope import item_name
 from duckboot.queries.resolver.tables import UnitKind
 
 # Functions that need no brackets, such as current_date, are parsed as columns. Their names begin like this.
 _BRACKETLESS_PREFIXES = ("current_", "local", "session_user", "user")
-_UNEXPANDABLE_STAR = "cannot be written out here. List its columns."
+_UNEXPANDABLE_STAR = "The columns of a * or a COLUMNS cannot be listed."
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class ExpressionBinder:
         if position := syntax.position_of(node):
             return self.scope.star_columns[position - 1].node
         if kind == "STAR" and (syntax.star(node).pattern or syntax.star(node).table):
-            self.binder.refuse("", node, _UNEXPANDABLE_STAR)
+            raise Refusal(_UNEXPANDABLE_STAR)
         return syntax.map_children(node, self.bind)
 
     def _bind_column(self, node: Node) -> Node:
@@ -78,7 +80,7 @@ class ExpressionBinder:
             return column
         if name.startswith(_BRACKETLESS_PREFIXES) and not self.scope.has_table(name):
             return node
-        return self.binder.refuse("", node, "is not a column that * would list.")
+        raise Refusal("A name is not a column that * would list.")
 
     def _bind_call(self, call: Node) -> Node:
         """Return a call with its arguments bound, `x.f()` written as `f(x)`, and a macro expanded where it must be.
@@ -87,11 +89,11 @@ class ExpressionBinder:
         """
         name = syntax.function(call)
         if name in VOLATILE:
-            self.binder.refuse("", call, "differs each time that the query is run.")
+            raise Refusal("A function differs each time that the query is run.")
         receiver = syntax.receiver(call)
         if receiver and (self.scope.find(receiver) or receiver[0].lower() in {*self.aliases, *self.parameters}):
             call = syntax.without_receiver(call)
-        call = expand_macro(self.binder.catalog, call, self.binder.refuse)
+        call = expand_macro(self.binder.catalog, call)
         if syntax.function(call) != name:
             return self.bind(call)
         # An aggregate's arguments are worked out before GROUP BY.
@@ -107,15 +109,10 @@ class ExpressionBinder:
         inner = binder.bind_subquery(syntax.inner_query(node), self.scope)
         with_bound_operand = syntax.map_children(node, self.bind)
         if not self._is_unit_membership(with_bound_operand, inner) and inner.level is UnitLevel.WITHIN:
-            binder.refuse(
-                "The subquery",
-                node,
-                "reads the rows of other units.",
-            )
+            raise Refusal("A subquery reads the rows of other units.")
         if syntax.subquery_form(node) == "EXISTS":
             inner = replace(inner, columns=())
         binding = binder.add_binding("", inner)
-        binder.original_subqueries[binding.alias] = node
         items = [binding.reference(column.name) for column in inner.columns] or [syntax.from_template("1")]
         query = syntax.new_select(items, syntax.query_as_table(inner.query, binding.alias))
         return syntax.with_query(with_bound_operand, query)
@@ -134,7 +131,7 @@ class ExpressionBinder:
         return operand is not None and operand.unit_part == inner.columns[0].unit_part == 0
 
 
-def expand_stars(binder: QueryBinder, items: list[Node], scope: Scope) -> Iterator[tuple[str, Node]]:
+def expand_stars(items: list[Node], scope: Scope) -> Iterator[tuple[str, Node]]:
     """Yield the name and the expression of each column of a SELECT list, with `*` and COLUMNS written out.
 
     The name is empty where DuckDB would make one up.
@@ -146,8 +143,8 @@ def expand_stars(binder: QueryBinder, items: list[Node], scope: Scope) -> Iterat
             yield alias, item
             continue
         if syntax.is_operator(item) and syntax.arguments(item)[0] is star and "~" in syntax.operation(item):
-            binder.refuse("SELECT", item, _UNEXPANDABLE_STAR)  # this is `* LIKE 'a%'`
-        for column, match in _star_columns(binder, star, scope):
+            raise Refusal(_UNEXPANDABLE_STAR)  # this is `* LIKE 'a%'`
+        for column, match in _star_columns(star, scope):
             # The alias of a COLUMNS may refer to the groups of its pattern, as \0, \1 and so on.
             name = match.expand(alias.replace("\\0", r"\g<0>")) if match and alias else alias or column.name
             yield name, _replace_stars(item, column.node)
@@ -172,23 +169,23 @@ def _replace_stars(node: Node, column: Node) -> Node:
     )
 
 
-def _star_columns(binder: QueryBinder, node: Node, scope: Scope) -> Iterator[tuple[StarColumn, re.Match[str] | None]]:
+def _star_columns(node: Node, scope: Scope) -> Iterator[tuple[StarColumn, re.Match[str] | None]]:
     """Yield each column that a `*` or a COLUMNS stands for, after EXCLUDE, REPLACE and RENAME.
 
     With it comes the match of COLUMNS' pattern on the column's name, or None if there is no pattern.
     """
     star = syntax.star(node)
     if star.pattern and syntax.kind(star.pattern) == "STAR":
-        yield from _star_columns(binder, star.pattern, scope)
+        yield from _star_columns(star.pattern, scope)
         return
     pattern = syntax.text(star.pattern) if star.pattern else ""
     if star.pattern and not pattern:
-        binder.refuse("SELECT", node, _UNEXPANDABLE_STAR)
+        raise Refusal(_UNEXPANDABLE_STAR)
     candidates: Sequence[StarColumn] = scope.star_columns
     if star.table:
         binding = next((binding for binding in scope.bindings if binding.name == star.table), None)
         if binding is None:
-            binder.refuse("SELECT", node, _UNEXPANDABLE_STAR)
+            raise Refusal(_UNEXPANDABLE_STAR)
         candidates = binding.star_columns()
     for column in candidates:
         name = column.name.lower()
@@ -282,10 +279,10 @@ def bind_clauses(binder: QueryBinder, query: Node, source: FromClause, scope: Sc
     out, so that an expression can be moved and still read the same thing.
     """
     select = syntax.select(query)
-    columns = list(expand_stars(binder, select.items, scope))
+    columns = list(expand_stars(select.items, scope))
     before_grouping = ExpressionBinder(binder, scope, {name.lower(): node for name, node in columns if name})
     items = [before_grouping.bind(node) for _, node in columns]
-    names = [name or _default_name(node) for name, node in columns]
+    names = [name or item_name(node) for name, node in columns]
 
     if select.groups_by_all:
         keys = [item for item in items if _is_implied_key(binder, item)]
@@ -326,10 +323,6 @@ def bind_clauses(binder: QueryBinder, query: Node, source: FromClause, scope: Sc
         having=select.having and after_grouping.bind(select.having),
         qualify=select.qualify and after_grouping.bind(select.qualify),
     )
-
-
-def _default_name(item: Node) -> str:
-    return syntax.column_path(item)[-1] if syntax.is_column(item) else syntax.render(item)
 
 
 def _is_implied_key(binder: QueryBinder, item: Node) -> bool:

@@ -25,6 +25,7 @@ from duckboot.queries.relations import (
     UnitLevel,
     apply_column_aliases,
 )
+from duckboot.queries.resolver.parsing import Refusal
 from duckboot.queries.resolver.tables import (
     GENERATORS,
     StoredTable,
@@ -57,7 +58,7 @@ def bind_from(binder: QueryBinder, table: Node, scope: Scope) -> FromClause:
     if kind == "JOIN":
         return _bind_join(binder, table, scope)
     if syntax.is_sampled(table):
-        binder.refuse("TABLESAMPLE in", table, "picks other rows each time. Filter by a hash of the unit.")
+        raise Refusal("TABLESAMPLE picks other rows each time.")
     match kind:
         case "EMPTY":
             return FromClause(table, UnitLevel.FIXED)
@@ -75,7 +76,7 @@ def bind_from(binder: QueryBinder, table: Node, scope: Scope) -> FromClause:
             if name in GENERATORS:
                 return _bind_generator(binder, table, scope, name)
             return _bind_resolved(binder, resolve_table_function(binder.catalog, binder.units, table), table)
-    return binder.refuse("FROM", table, "is not something that can be resampled.")
+    raise Refusal("An item of FROM is no table, query or join.")
 
 
 def _bind_resolved(binder: QueryBinder, resolved: StoredTable | TableDefinition, table: Node) -> FromClause:
@@ -152,8 +153,7 @@ def _named_query_as_table(binder: QueryBinder, relation: BoundQuery, table: Node
         if column is None or column.unit_part is None:
             if column and column.origin:
                 binder.units.link(column.origin, 0)
-            reason = f"maps {name!r} to {mapped_name!r}, which is not a column that it takes from a table."
-            binder.refuse("unit", None, f"{reason} Name the table's own.")
+            raise Refusal("The unit is mapped to a column that is no copy of a stored one.")
     return _query_as_table(binder, relation, table, name)
 
 
@@ -186,7 +186,7 @@ def _bind_generator(binder: QueryBinder, table: Node, scope: Scope, default_alia
     else:
         bound = syntax.map_parts(table, bind)
     if binder.measures(*syntax.parts(bound)):
-        binder.refuse("FROM", table, "makes its rows from values that depend on the sample.")
+        raise Refusal("A table function makes its rows from values that depend on the sample.")
     names = _generator_columns(binder, bound)
     level = UnitLevel.ABOVE if binder.subquery_reads_aggregation(syntax.parts(bound)) else UnitLevel.FIXED
     binding = binder.add_binding(
@@ -215,9 +215,8 @@ def _bind_join(binder: QueryBinder, table: Node, scope: Scope) -> FromClause:
     join = syntax.join(table)
     left = bind_from(binder, join.left, scope)
     right = bind_from(binder, join.right, scope.enter(left.bindings, left.star_columns))
-    description = f"The join of {_table_names(left)} and {_table_names(right)}"
     if join.form == "POSITIONAL" or syntax.is_ranked_join(table) or syntax.is_sampled(table):
-        binder.refuse(description, None, "pairs rows by their place among all the others.")
+        raise Refusal("A join pairs rows by their place among all the others.")
 
     using = _shared_names(left, right) if join.form == "NATURAL" else join.using
     both_sides = scope.enter(left.bindings + right.bindings, left.star_columns + right.star_columns)
@@ -245,14 +244,14 @@ def _bind_join(binder: QueryBinder, table: Node, scope: Scope) -> FromClause:
         return replace(joined, unpicked=_join_without_picks(joined.table, left, right))
 
     if measures or joined.dependence.deciding:
-        binder.refuse(description, None, FEEDBACK)
+        raise Refusal(FEEDBACK)
     if left.keeps_unmatched or right.keeps_unmatched:
-        _check_join_after_outer_join(binder, description, join, left, right, join_keys)
+        _check_join_after_outer_join(binder, join, left, right, join_keys)
     unchecked_joins = left.unchecked_joins + right.unchecked_joins
     joined = replace(joined, unchecked_joins=unchecked_joins, equalities=left.equalities + right.equalities)
     if left.level is right.level:
-        return _join_two_samples(binder, description, left, right, joined, equalities)
-    return _join_sample_to_fixed(binder, description, left, right, joined)
+        return _join_two_samples(binder, left, right, joined, equalities)
+    return _join_sample_to_fixed(binder, left, right, joined)
 
 
 def _join_without_picks(table: Node, left: FromClause, right: FromClause) -> Node | None:
@@ -272,7 +271,6 @@ def _join_without_picks(table: Node, left: FromClause, right: FromClause) -> Nod
 
 def _join_two_samples(
     binder: QueryBinder,
-    description: str,
     left: FromClause,
     right: FromClause,
     joined: FromClause,
@@ -285,13 +283,13 @@ def _join_two_samples(
     """
     assert left.unit and right.unit
     join, rows_are_units = syntax.join(joined.table), binder.units.kind is UnitKind.ROW
-    sample_join = SampleJoin((left.sampled_aliases, right.sampled_aliases), (left.unit, right.unit), description)
+    sample_join = SampleJoin((left.sampled_aliases, right.sampled_aliases), (left.unit, right.unit))
     unit = _joined_value(join, left.unit, right.unit)
     joined = replace(joined, unit=unit, keeps_unmatched=left.keeps_unmatched)
     if rows_are_units and _stored_tables(left) & _stored_tables(right):
-        binder.refuse(description, None, "brings together rows of one table.")
+        raise Refusal("A join brings together rows of one table, each of which is a unit.")
     if join.form == "ASOF" and not rows_are_units and not are_tied_by_unit(binder, equalities, *sample_join.sides):
-        binder.refuse(description, None, "looks for the nearest row of any unit.")
+        raise Refusal("An ASOF join looks for the nearest row of any unit.")
     if join.side == "INNER":
         unchecked_joins = (*joined.unchecked_joins, sample_join)
         return replace(joined, unchecked_joins=unchecked_joins, equalities=joined.equalities + equalities)
@@ -302,9 +300,7 @@ def _join_two_samples(
     return replace(joined, unchecked_joins=still_unchecked)
 
 
-def _join_sample_to_fixed(
-    binder: QueryBinder, description: str, left: FromClause, right: FromClause, joined: FromClause
-) -> FromClause:
+def _join_sample_to_fixed(binder: QueryBinder, left: FromClause, right: FromClause, joined: FromClause) -> FromClause:
     """Return `joined`, a join of which one side has units, with its unit and whether it keeps rows that lack one.
 
     Raise a Refusal if the sample picks among the other side's rows, since a resample would pick other ones.
@@ -312,11 +308,7 @@ def _join_sample_to_fixed(
     join = syntax.join(joined.table)
     sample = left if left.level is UnitLevel.WITHIN else right
     if sample is right and (join.side in _FILTERING_JOINS or join.form == "ASOF"):
-        binder.refuse(
-            description,
-            None,
-            "picks fixed rows by which units are in the sample.",
-        )
+        raise Refusal("A join picks fixed rows by which units are in the sample.")
     keeps_fixed_rows = join.side in ("FULL", "LEFT" if sample is right else "RIGHT")
     if not keeps_fixed_rows:
         return replace(joined, unit=sample.unit, keeps_unmatched=sample.keeps_unmatched)
@@ -331,7 +323,7 @@ def _check_inner_joins(binder: QueryBinder, side: FromClause) -> None:
 
 
 def _check_join_after_outer_join(
-    binder: QueryBinder, description: str, join: Join, left: FromClause, right: FromClause, keys: list[Node]
+    binder: QueryBinder, join: Join, left: FromClause, right: FromClause, keys: list[Node]
 ) -> None:
     """Raise a Refusal if a join may drop or repeat a fixed row according to whether an earlier outer join matched it.
 
@@ -340,8 +332,7 @@ def _check_join_after_outer_join(
     reads_sample = any(binding.alias in left.sampled_aliases for key in keys for binding, _ in binder.references(key))
     is_fixed_lookup = join.side == "INNER" and not reads_sample and right.level is UnitLevel.FIXED
     if right.keeps_unmatched or not (join.side == "LEFT" or is_fixed_lookup):
-        reason = "follows an outer join that keeps rows without a unit. Aggregate the sample first, then join."
-        binder.refuse(description, None, reason)
+        raise Refusal("A join follows an outer join that keeps rows without a unit.")
 
 
 def _padded_aliases(join: Join, left: FromClause, right: FromClause) -> frozenset[str]:
@@ -382,10 +373,6 @@ def _shared_names(left: FromClause, right: FromClause) -> list[str]:
 
 def _stored_tables(source: FromClause) -> set[str]:
     return {column.origin[0] for binding in source.bindings for column in binding.relation.columns if column.origin}
-
-
-def _table_names(source: FromClause) -> str:
-    return ", ".join(repr(binding.name) if binding.name else "a subquery" for binding in source.bindings)
 
 
 def _bind_pivot(binder: QueryBinder, table: Node, scope: Scope) -> FromClause:
@@ -430,10 +417,10 @@ def _unpivot_as_union(expressions: ExpressionBinder, pivot: Pivot, source: Bound
     labelled_columns = [
         (entry.name, binder.column(expressions.bind(node)))
         for entry in axis.values
-        for _, node in expand_stars(binder, entry.values, expressions.scope)
+        for _, node in expand_stars(entry.values, expressions.scope)
     ]
     if len(pivot.axes) > 1 or len(pivot.value_names) > 1 or not all(column for _, column in labelled_columns):
-        binder.refuse("UNPIVOT", None, "is understood only for plain columns and one value.")
+        raise Refusal("An UNPIVOT has more than plain columns and one value.")
     labels = {column.name: label or column.name for label, column in labelled_columns if column}
     kept = [identifier(column.name) for column in source.columns if column.name not in labels]
     branches = []

@@ -15,6 +15,7 @@ from duckboot.queries.expressions import BoundSelect
 from duckboot.queries.relations import ROW, UNIT, BoundQuery, Measures, QueryColumn, RowDependence, UnitLevel, conjoin
 from duckboot.queries.resolver.calls import PICKING, find_aggregates, find_windows, reads_other_rows
 from duckboot.queries.resolver.catalog import is_temporal
+from duckboot.queries.resolver.parsing import Refusal
 from duckboot.queries.unit_checks import keys_stay_within_unit, source_column
 
 
@@ -25,10 +26,9 @@ def plan_fixed(binder: QueryBinder, select: BoundSelect) -> BoundQuery:
     unless the table turns out to have a unit.
     """
     unlinked = select.source.dependence.unlinked
-    if unlinked:
-        for call in [*find_aggregates(*select.after_grouping), *select.windows]:
-            if not _needs_no_interval(binder, select, call):
-                binder.unlinked_aggregates.append((unlinked, binder.quote(call)))
+    calls = [*find_aggregates(*select.after_grouping), *select.windows]
+    if unlinked and not all(_needs_no_interval(binder, select, call) for call in calls):
+        binder.unlinked_aggregates.append(unlinked)
     inputs = (binder.column(item) or QueryColumn("") for item in select.items)
     columns = tuple(QueryColumn(name, origin=column.origin) for column, name in zip(inputs, select.names, strict=True))
     return BoundQuery(select.query(), columns, UnitLevel.FIXED, RowDependence(unlinked=unlinked))
@@ -69,24 +69,17 @@ def plan_within_unit(binder: QueryBinder, select: BoundSelect) -> BoundQuery:
 def _check_within_unit(binder: QueryBinder, select: BoundSelect) -> None:
     """Raise a Refusal if the rows that a SELECT gives for one unit could depend on which other units are drawn."""
     if select.source.keeps_unmatched:
-        reason = "keeps rows that no unit matches. Aggregate in the same SELECT, or aggregate first and then join."
-        binder.refuse("An outer join from a table without the unit", None, reason)
-    for expression in [*select.after_grouping, *select.keys]:
-        if binder.measures(expression):
-            binder.refuse("", expression, FEEDBACK)
+        raise Refusal("An outer join keeps rows that no unit matches, and they are not aggregated.")
+    if binder.measures(*select.after_grouping, *select.keys):
+        raise Refusal(FEEDBACK)
     for window in select.windows:
         partitions = syntax.window(window).partitions
         if not (_is_first_or_last_date(binder, select, window) or keys_stay_within_unit(binder, select, partitions)):
-            reason = "runs over the rows of several units."
-            binder.refuse("The window", window, reason)
+            raise Refusal("A window runs over the rows of several units.")
     if select.modifiers.distinct and not keys_stay_within_unit(binder, select, select.distinct_on or select.items):
-        binder.refuse("DISTINCT", None, "keeps one of several units' rows.")
+        raise Refusal("DISTINCT keeps one of several units' rows.")
     if select.modifiers.limited:
-        binder.refuse(
-            "LIMIT",
-            None,
-            "keeps some units' rows at the cost of others', so a resample would keep different ones.",
-        )
+        raise Refusal("LIMIT keeps some units' rows at the cost of others'.")
 
 
 def _is_first_or_last_date(binder: QueryBinder, select: BoundSelect, call: Node) -> bool:
@@ -114,9 +107,8 @@ def plan_above_units(
     whose rows are the groups of one aggregation.
     """
     source, modifiers = select.source, select.modifiers
-    for key in select.keys:
-        if binder.measures(key):
-            binder.refuse("GROUP BY", key, "depends on the sample, so a resample would have other groups.")
+    if binder.measures(*select.keys):
+        raise Refusal("A key of GROUP BY depends on the sample, so a resample would have other groups.")
     if select.is_aggregating:
         binder.aggregating_selects += 1
     columns = []

@@ -91,7 +91,7 @@ def plan_either_way(request: QueryRequest, catalog: Catalog) -> QueryPlan | Halv
 
 
 def plan_query(request: QueryRequest, catalog: Catalog) -> QueryPlan:
-    """Return the plan of a query, or raise a Refusal that says why it cannot be given intervals."""
+    """Return the plan of a query, or raise a Refusal if it cannot be taken apart."""
     catalog.describe(runnable_text(request, catalog))  # DuckDB reports any mistake in the query in its own words
     plan = outline_query(request, catalog)
     _check_unit_was_found(plan)
@@ -111,10 +111,7 @@ def outline_query(request: QueryRequest, catalog: Catalog) -> QueryPlan:
         return plan_with(UnitColumns(UnitKind.NAMED, request.names, request.mapped))
     plan = plan_with(UnitColumns(UnitKind.ROW, mapped=request.mapped))
     if plan.binder.aggregating_selects > 1 and not spec.sampling.independent:
-        raise Refusal(
-            "The query aggregates more than once, so it is not clear what to resample. Give [[unit]]: the column whose "
-            "rows belong together. If every row stands alone, give [[independent=true]]."
-        )
+        raise Refusal("The query aggregates more than once, and names no unit.")
     resampled = [aggregation for aggregation in plan.binder.aggregations if aggregation.measures]
     if (
         len(resampled) > 1
@@ -155,7 +152,7 @@ def _guess_missing_unit(binder: QueryBinder) -> None:
     if units.kind is UnitKind.NAMED and units.names and not binder.sampled_tables:
         units.is_computed = True
     elif units.kind is UnitKind.NUMBERED and binder.unlinked_aggregates:
-        tables = sorted(binder.unlinked_aggregates[0][0])
+        tables = sorted(binder.unlinked_aggregates[0])
         if len(tables) > 1:
             tables.sort(key=lambda name: -binder.catalog.count_rows(binder.stored_tables[name]))
         units.numbered.append(tables[0])
@@ -190,11 +187,11 @@ def bind_query(binder: QueryBinder, query: Node, scope: Scope, is_result: bool =
     for cte in syntax.ctes(query):
         scope = replace(scope, ctes={**scope.ctes, cte.name.lower(): cache(partial(_bind_cte, binder, cte, scope))})
     query = syntax.without_ctes(query)
-    syntax.map_modifiers(query, partial(_check_constant_limit, binder), "LIMIT")  # called only for its Refusal
+    syntax.map_modifiers(query, _check_constant_limit, "LIMIT")  # called only for its Refusal
     if syntax.kind(query) == "SET_OPERATION_NODE":
         return _bind_set_operation(binder, query, scope)
     if syntax.select(query).sampled:
-        binder.refuse("USING SAMPLE", None, "picks other rows each time. Filter by a hash of the unit.")
+        raise Refusal("USING SAMPLE picks other rows each time.")
     source = bind_from(binder, syntax.select(query).source, scope)
     select = bind_clauses(binder, query, source, scope.enter(source.bindings, source.star_columns))
     equalities = source.equalities + find_unit_equalities(binder, equated_pairs(select.where))
@@ -212,10 +209,10 @@ def bind_query(binder: QueryBinder, query: Node, scope: Scope, is_result: bool =
     return plan_fixed(binder, select)
 
 
-def _check_constant_limit(binder: QueryBinder, limit: Node) -> Node:
+def _check_constant_limit(limit: Node) -> Node:
     """Return the expression of a LIMIT or an OFFSET as it is. Raise a Refusal if it reads the data."""
     if any(syntax.kind(node) in ("SUBQUERY", "COLUMN_REF") for node in syntax.walk(limit)):
-        binder.refuse("LIMIT", limit, "is worked out from the data.")
+        raise Refusal("A LIMIT is worked out from the data.")
     return limit
 
 
@@ -264,8 +261,8 @@ def _plan_select_of_sample(
     source = select.source
     for join in source.unchecked_joins:
         check_same_unit(binder, join, equalities, source.table, select.where)
-    if select.where and binder.measures(select.where):
-        binder.refuse("WHERE", next(filter(binder.measures, syntax.conjuncts(select.where))), FEEDBACK)
+    if binder.measures(select.where):
+        raise Refusal(FEEDBACK)
     outer_aliases = frozenset(table.alias for table, _ in binder.references(select.query())) - source.sampled_aliases
     if are_tied_by_unit(binder, equalities, source.sampled_aliases, outer_aliases):
         return _plan_subquery_of_one_unit(binder, select)
@@ -281,9 +278,8 @@ def _plan_subquery_of_one_unit(binder: QueryBinder, select: BoundSelect) -> Boun
     An example is (SELECT count(*) FROM orders AS o WHERE o.user_id = u.user_id). Raise a Refusal if it reads an
     aggregate of the whole sample.
     """
-    for expression in select.after_grouping:
-        if binder.measures(expression):
-            binder.refuse("", expression, FEEDBACK)
+    if binder.measures(*select.after_grouping):
+        raise Refusal(FEEDBACK)
     binder.steady_counts |= select.source.dependence.counts
     source = replace(select.source, level=UnitLevel.FIXED, dependence=RowDependence())
     return plan_fixed(binder, replace(select, source=source))
@@ -312,7 +308,7 @@ def _groups_stay_within_unit(binder: QueryBinder, select: BoundSelect, is_result
     if all(include_unit):
         return True
     if any(include_unit):
-        binder.refuse("GROUP BY", None, "has the unit in some of its grouping sets only. Leave the unit out of them.")
+        raise Refusal("GROUP BY has the unit in only some of its grouping sets.")
     if is_result or len(key_sets) > 1 or select.source.keeps_unmatched or binder.measures(*select.keys):
         return False
     return keys_stay_within_unit(binder, select, key_sets[0])
@@ -339,13 +335,10 @@ def _bind_set_operation(binder: QueryBinder, query: Node, scope: Scope) -> Bound
     levels = {branch.level for branch in branches}
     if UnitLevel.WITHIN in levels:
         if len(levels) > 1:
-            reason = "mixes rows that have a unit with rows that have none. Give each side the unit, or aggregate both."
-            binder.refuse(operator, None, reason)
+            raise Refusal("A set operation mixes rows that have a unit with rows that have none.")
         is_union_all = operator == "UNION" and operation.keeps_duplicates
         if not is_union_all and not covers_unit(binder, columns):
-            binder.refuse(
-                operator, None, "compares the rows of different units. Select the unit too, or use UNION ALL."
-            )
+            raise Refusal("A set operation compares the rows of different units.")
         return BoundQuery(bound, columns, UnitLevel.WITHIN)
 
     dependence, unpicked = RowDependence(), None

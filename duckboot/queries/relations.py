@@ -216,7 +216,6 @@ class SampleJoin:
 
     sides: tuple[frozenset[str], frozenset[str]]  # on each side, the aliases of the tables that have the unit
     units: tuple[Node, Node]
-    description: str  # how a refusal names the join
 
 
 @dataclass(frozen=True)

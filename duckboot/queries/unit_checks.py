@@ -14,6 +14,7 @@ from duckboot.queries.binder import QueryBinder
 from duckboot.queries.expressions import BoundSelect
 from duckboot.queries.relations import FromClause, QueryColumn, SampleJoin, UnitEquality, conjoin
 from duckboot.queries.resolver.calls import reads_other_rows
+from duckboot.queries.resolver.parsing import Refusal
 from duckboot.queries.resolver.tables import UnitKind
 
 _FIRST_TRY_ROWS = 20_000  # enough to show that most keys span several units, without a scan of the whole table
@@ -83,7 +84,7 @@ def check_same_unit(
             syntax.new_select([syntax.from_template("1")], table, where=conjoin(where, units_differ))
         ):
             return
-    binder.refuse(join.description, None, "brings together the rows of different units.")
+    raise Refusal("A join brings together the rows of different units.")
 
 
 def source_column(binder: QueryBinder, source: FromClause, node: Node) -> QueryColumn | None:
@@ -147,8 +148,7 @@ def apply_where_to_unmatched(binder: QueryBinder, select: BoundSelect) -> BoundS
     if any(_rejects_unmatched(binder, source, condition) for condition in conditions):
         return replace(select, source=replace(source, keeps_unmatched=False))
     if conditions:
-        reason = "asks whether any unit of the sample matches a fixed row."
-        binder.refuse("WHERE", conditions[0], reason)
+        raise Refusal("WHERE asks whether any unit of the sample matches a fixed row.")
     return select
 
 
@@ -160,11 +160,10 @@ def matched_condition(binder: QueryBinder, select: BoundSelect, measures: list[N
     source = select.source
     for key in select.keys:
         if _sampled_columns(binder, source, key):
-            reason = "is NULL for the rows that an outer join keeps without a unit."
-            binder.refuse("GROUP BY", key, reason)
+            raise Refusal("A key of GROUP BY is NULL for the rows that an outer join keeps without a unit.")
     for call in measures:
         if not _ignores_unmatched(binder, source, call):
-            binder.refuse("", call, "would take in the rows that an outer join keeps without a unit.")
+            raise Refusal("An aggregate would take in the rows that an outer join keeps without a unit.")
     assert source.unit
     # A row of the sample whose unit is NULL still counts, if it has a value for some measure.
     condition = syntax.from_template("unit IS NOT NULL", unit=source.unit)

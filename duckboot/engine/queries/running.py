@@ -230,7 +230,7 @@ class QueryRun:
                         row.notes = [note for note in row.notes if note.code != "count_may_be_fixed"]
                         address = Address(group, position, None)
                     elif has_rows:
-                        raise Refusal(_UNSTABLE)
+                        raise Refusal("GROUP BY finds other groups each time that the query is run.")
                     else:
                         row, address = blank_row(self.request.spec.inference), None
                     if value is None or not math.isfinite(value):
@@ -285,11 +285,7 @@ class QueryRun:
         try:
             return draw_figures(drawn, function, count, self.meter.advance)
         except (duckdb.BinderException, duckdb.NotImplementedException, duckdb.InvalidInputException) as error:
-            reason = str(error).splitlines()[0].partition("Error: ")[2].rstrip(".!")
-            raise Refusal(
-                f"The part of the query after its GROUP BY cannot be run on resamples: {reason}. Write it with joins, "
-                "windows and arithmetic."
-            ) from None
+            raise Refusal("The part of the query after its GROUP BY cannot be run on resamples.") from error
 
 
 def _check_for_duckdb_1(binder: QueryBinder, query: Node, sql: str, drawn: set[str]) -> None:
@@ -300,18 +296,9 @@ def _check_for_duckdb_1(binder: QueryBinder, query: Node, sql: str, drawn: set[s
     steps = [step for name, step in binder.ctes.items() if f"{name} AS NOT MATERIALIZED" in sql and name not in drawn]
     for node in (part for tree in (query, *steps) for part in syntax.walk_parts(tree)):
         if syntax.kind(node) == "JOIN" and syntax.join(node).side == "FULL":
-            raise Refusal("A FULL JOIN of aggregations needs DuckDB 2. On 1.5, use a LEFT JOIN.")
+            raise Refusal("A FULL JOIN of aggregations needs DuckDB 2.")
         if syntax.kind(node) == "SUBQUERY" and binder.is_correlated(syntax.inner_query(node)):
-            raise Refusal(
-                "Looking up an aggregation's row, by a correlated subquery or by a join before GROUP BY, needs "
-                "DuckDB 2. On 1.5, aggregate each side first and then join them, or use a window."
-            )
-
-
-_UNSTABLE = (
-    "GROUP BY finds other groups each time that the query is run. Give each window an ORDER BY without ties, and "
-    "group by keys that are equal only if they are spelt alike."
-)
+            raise Refusal("Looking up an aggregation's row by a correlated subquery needs DuckDB 2.")
 
 
 def _check_steady(plan: QueryPlan, tables: list[GroupTable], inputs: list[Input | None], slots: int) -> None:
@@ -323,12 +310,7 @@ def _check_steady(plan: QueryPlan, tables: list[GroupTable], inputs: list[Input 
         if (table.aggregation.number, 0) in plan.binder.steady_counts and not table.is_calendar:
             counts = inputs[table.start * slots : (table.start + len(table.rows)) * slots : slots]
             if any(count and count.row.units < _STEADY_UNITS for count in counts):
-                raise Refusal(
-                    f"The sample's rows are matched with the values of "
-                    f"{', '.join(map(plan.binder.quote, table.aggregation.keys))} that occur in it, and some occur "
-                    f"in under {_STEADY_UNITS} units, so a resample would lose them. List them, or store them in a "
-                    "table."
-                )
+                raise Refusal("Rows are matched with a list of the values that occur, of which some are rare.")
 
 
 def _check_groups_are_not_units(

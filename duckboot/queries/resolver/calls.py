@@ -1,8 +1,7 @@
 """Finds a query's aggregates and windows, and expands its scalar macros and the aggregates that DuckDB lacks."""
 
 import re
-from collections.abc import Callable, Container, Iterator
-from typing import NoReturn
+from collections.abc import Container, Iterator
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
@@ -10,7 +9,7 @@ from duckboot.metrics.evaluation import is_built_in
 from duckboot.metrics.plain_sql import FORMS, in_plain_sql
 from duckboot.metrics.syntax import Node
 from duckboot.queries.resolver.catalog import Catalog
-from duckboot.queries.resolver.parsing import PIVOT_PLACEHOLDER, parse_query
+from duckboot.queries.resolver.parsing import PIVOT_PLACEHOLDER, parse_query, refuse
 
 PICKING = ("min", "max", "any_value", "first", "last", "arbitrary")  # aggregates that return one of their inputs
 VOLATILE = "random uuid uuidv4 uuidv7 gen_random_uuid nextval currval setval setseed".split()  # they differ each run
@@ -38,11 +37,11 @@ def reads_other_rows(expression: Node) -> bool:
     return any(find_aggregates(expression)) or any(find_windows(expression))
 
 
-def expand_macro(catalog: Catalog, call: Node, refuse: Callable[[str, Node, str], NoReturn]) -> Node:
+def expand_macro(catalog: Catalog, call: Node) -> Node:
     """Return the body of a user's macro in place of its call, if the body hides something that matters to resampling.
 
-    That is an aggregate, a window, a subquery or a volatile function. Any other call comes back as it is. `refuse` is
-    given the clause, the node and the reason for a call that cannot be seen into.
+    That is an aggregate, a window, a subquery or a volatile function. Any other call comes back as it is. Raise a
+    Refusal for a call that cannot be seen into.
     """
     name = syntax.function(call) or ""
     is_named_as_ours = name in REGISTRY and not REGISTRY[name].in_duckdb

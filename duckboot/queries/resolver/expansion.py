@@ -124,7 +124,7 @@ class ExpandedQuery:
                 path = path[1:]
             return syntax.with_alias(syntax.reference(*path), syntax.alias(node))
         elif syntax.function(node):
-            body = expand_macro(self.catalog, node, refuse)
+            body = expand_macro(self.catalog, node)
             if body is not node:
                 return syntax.with_alias(self._expand(body, names), syntax.alias(node))
             if syntax.function(node) in VOLATILE:
