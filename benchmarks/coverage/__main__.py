@@ -32,6 +32,7 @@ PARTS = {
     "halves": "halves",
     "halves_flags": "halves",
     "halves_time": "halves",
+    "shares_time": "queries",
     "analysts": "analysts",
     "held_out_analysts": "analysts",
     "windows": "windows",

@@ -1,5 +1,6 @@
 """Whole queries: their coverage, and their errors beside brute force. A call takes many samples, each a `trial`."""
 
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -111,3 +112,26 @@ def brute_force(scale: float) -> Iterator[Target]:
         yield within(f"{title}: median", float(np.median(ratios)), 0.95, 1.05, "{:.2f}")
         yield within(f"{title}: least", ratios.min(), 0.85, None, "{:.2f}")
         yield within(f"{title}: most", ratios.max(), None, 1.18, "{:.2f}")
+
+
+def shares_time(scale: float) -> Iterator[Target]:
+    """Yield the processor time of a query of many groups' shares, over that of `ci` on their sums, on one thread."""
+    connection = duckdb.connect(config={"threads": 1, "memory_limit": "500MB"})
+    options: dict[str, Any] = {"unit": "unit", "connection": connection}
+
+    def times(groups: int) -> tuple[float, float]:
+        rng, rows = np.random.default_rng(26), 100 * groups
+        units, values = rng.integers(rows // 10, size=rows), rng.exponential(10, rows)
+        connection.execute("DROP TABLE IF EXISTS t")
+        connection.from_arrow(pa.table({"g": np.arange(rows) % groups, "unit": units, "x": values})).create("t")
+        start = time.process_time()
+        duckboot.ci("t", "sum(x)", by="g", **options)
+        middle = time.process_time()
+        duckboot.query("SELECT g, sum(x) / sum(sum(x)) OVER () AS share FROM t GROUP BY g", **options)
+        return middle - start, time.process_time() - middle
+
+    times(10)  # the first calls import the package
+    for groups in (max(round(size * scale), 10) for size in (1000, 10_000)):
+        of_sums, of_shares = times(groups)
+        work, ratio = f"Shares of {groups:,} groups: {of_shares:.1f} s, and `ci` {of_sums:.2f} s", of_shares / of_sums
+        yield Target(work, f"{ratio:.1f}×", "at most 3×", ratio <= 3)

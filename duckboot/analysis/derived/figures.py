@@ -104,7 +104,7 @@ class DrawnFigures:
             degrees_of_freedom=sensitivity.degrees_of_freedom[figures],
             contrast=sensitivity.is_contrast[figures],
             costly=resamples < min(self.source.resamples_asked, _ENOUGH_TO_RANK),
-            signed=(values[sides] < 0).any(axis=(0, 2)),
+            signed=np.asarray((values[sides] < 0).any(axis=(0, 2))),
         )
         tie_bounds = self.tie_bounds[:, positions[sides]]
         has_ties = uniform_or_split(~np.isnan(tie_bounds).all(axis=(0, 1)))
