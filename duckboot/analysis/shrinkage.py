@@ -245,7 +245,7 @@ def _fit_estimates(positions: np.ndarray, rows: list[dict[str, Any]]) -> _Pool:
     estimates, units = _numbers(rows, "estimate"), _numbers(rows, "units")
     errors, lows = np.nan_to_num(_numbers(rows, "std_error")), _numbers(rows, "low")
     if _are_rates(estimates[None], units[None], errors):
-        return _Pool(positions, _fit_rates(estimates, units), lambda rates: np.clip(rates, 0, 1))
+        return _Pool(positions, _fit_rates(estimates, units), _rates_of_angles)
     if _are_skewed(estimates, lows, _numbers(rows, "high")):
         sign = np.sign(estimates.sum())
         return _Pool(positions, _fit_logs(abs(estimates), errors, units), lambda logs: sign * np.exp(logs))
@@ -255,13 +255,22 @@ def _fit_estimates(positions: np.ndarray, rows: list[dict[str, Any]]) -> _Pool:
 
 
 def _fit_rates(rates: Floats, units: Floats) -> Posterior:
-    """Return the posterior of groups' rates. Their errors are the pooled rate's at first, then their shrunk ones'."""
+    """Return the posterior of the angles of groups' rates, arcsin √rate, on which the noise depends on the size alone.
+
+    True rates near zero are skewed, and their angles much less so. Each pass takes the angle to be straight near a
+    group's expected rate, which is the pooled one at first and then its shrunk one, so a rate of zero does no harm.
+    """
     expected = np.full(len(rates), rates @ units / units.sum())
     for _ in range(_PASSES):
-        inside = (np.clip(expected, 0, 1) * units + 0.5) / (units + 1)  # which is never quite 0 or 1
-        posterior = fit_population(rates, np.sqrt(inside * (1 - inside) / units))
-        expected = posterior.summarise(0.5)[0]
+        inside = (expected * units + 0.5) / (units + 1)  # which is never quite 0 or 1
+        angles = np.arcsin(np.sqrt(inside))
+        posterior = fit_population(angles + (rates - inside) / np.sin(2 * angles), 0.5 / np.sqrt(units))
+        expected = _rates_of_angles(posterior.summarise(0.5)[0])
     return posterior
+
+
+def _rates_of_angles(angles: Floats) -> Floats:
+    return np.sin(np.clip(angles, 0, np.pi / 2)) ** 2
 
 
 def _fit_logs(estimates: Floats, errors: Floats, units: Floats) -> Posterior:
