@@ -44,6 +44,30 @@ USERS_VALUES = f"""
             AND ordered_at >= seen_at AND ordered_at < seen_at + INTERVAL '7 days'
         WHERE seen_at + INTERVAL '7 days' <= TIMESTAMP '2026-02-12' GROUP BY firsts.unit, arm
     ) AS users GROUP BY arm"""
+# The least that a readout with health checks must ask: the events by hour, and one join that gives the users' values
+# together with their events of the day before exposure, and of that day a week earlier.
+AGES = {"day": ("-1 day", "0 days"), "week": ("-8 days", "-7 days"), "inside": ("0 days", "7 days")}
+AT_AGE = {name: f"ordered_at - seen_at BETWEEN '{start}' AND '{end}'" for name, (start, end) in AGES.items()}
+WITH_CHECKS = f"""
+    SELECT date_trunc('hour', ordered_at), count(*), count(unit), max(ordered_at) FROM {ORDERS} GROUP BY 1;
+    SELECT arm, enrolled, count(*), sum(ln(1 + day_before)), sum(ln(1 + week_before)),
+        {", ".join(f"sum(v{i})" for i in range(len(UNIT_VALUES)))}
+    FROM (
+        SELECT arm, enrolled, count(*) FILTER (WHERE age = 'day') AS day_before,
+            count(*) FILTER (WHERE age = 'week') AS week_before,
+            {", ".join(f"{value} AS v{i}" for i, value in enumerate(UNIT_VALUES))}
+        FROM (
+            SELECT unit, arm, seen_at::date AS enrolled, x, CASE WHEN {AT_AGE["inside"]} THEN kind END AS kind,
+                CASE WHEN {AT_AGE["day"]} THEN 'day' WHEN {AT_AGE["week"]} THEN 'week' END AS age
+            FROM (SELECT DISTINCT ON (unit) * FROM {EXPOSURES} ORDER BY unit, seen_at) AS firsts
+            LEFT JOIN {ORDERS} USING (unit) OFFSET 0
+        ) AS events GROUP BY unit, arm, enrolled
+    ) AS users GROUP BY arm, enrolled"""
+# For some cases, the barest SQL that does the work which duckboot adds to Postgres's own query.
+FLOORS = {
+    "by row": f"SELECT arm, hashtid(ctid) & 8191, count(x), sum(x) FROM {TABLE} GROUP BY 1, 2",
+    "readout": WITH_CHECKS,
+}
 LOGS = {"assignments": EXPOSURES, "unit": "unit", "exposed_at": "seen_at", "event_time": "ordered_at"}
 # Each case's table, metrics and options, and the query that Postgres would answer it with alone.
 CASES = {
@@ -83,6 +107,9 @@ def compare(connection: psycopg.Connection, url: str, name: str) -> None:
     theirs, _ = measured(lambda: connection.execute(own).fetchall())
     ours, moved = measured(lambda: duckboot.compare(table, metrics, variant="arm", warehouse=connection, **options))
     print(f"{name}: Postgres {theirs:.1f} s, duckboot {ours:.1f} s ({ours / theirs:.2f}x), {moved:.1f} MB", flush=True)
+    if name in FLOORS:
+        floor, _ = measured(lambda: connection.execute(FLOORS[name]).fetchall())
+        print(f"    the same work by hand {floor:.1f} s ({floor / theirs:.2f}x)", flush=True)
     flags = [f"--{option.replace('_', '-')}={value}" for option, value in options.items()]
     flags += [f"--metric={metric}" for metric in metrics]
     shell, peak, _ = process("cli.py", "compare", table, "--variant=arm", *flags, "--warehouse", url)

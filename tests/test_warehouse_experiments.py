@@ -16,6 +16,7 @@ from duckboot import DuckbootError
 from duckboot.api.verbs import Call
 from duckboot.frontends.commands import cli
 from duckboot.request.tuning import Tuning
+from duckboot.warehouses.dialects import POSTGRES
 
 # ruff: noqa: F811
 SET_ZONE = {
@@ -235,12 +236,14 @@ def test_an_infinite_time_is_no_time(engine, both, messy):
     assert "with a NULL 'at'" in row.note
 
 
-def test_postgres_works_each_aggregate_out_once(engine, messy):
+def test_postgres_works_each_aggregate_out_once(engine, company):
     """It expects the stage to leave one unit, and so sees no harm in counting all the units again for each."""
     if engine.name != "postgres":
         pytest.skip("The plan is Postgres's")
-    result = duckboot.compare("messy_events", "avg(sum(amount))", **messy, resamples=100, warehouse=engine.connection)
-    steps = engine.fetch(f"EXPLAIN ANALYZE {result.sql}")[0].to_pylist()
+    result = duckboot.compare("log_orders", REVENUE, **company(HEALTHY["plain"]), warehouse=engine.connection)
+    with engine.connection.transaction(force_rollback=True):
+        engine.connection.execute(POSTGRES.spell("hash_joins"))
+        steps = engine.fetch(f"EXPLAIN ANALYZE {result.sql}")[0].to_pylist()
     assert {step.partition("loops=")[2] for step in steps if "Aggregate" in step} == {"1)"}
 
 
