@@ -125,6 +125,7 @@ def test_a_time_with_no_zone_knows_no_change_of_the_clock(engine):
     metrics = ["avg(closed - opened)", "avg(closed - closed::DATE)", "avg(epoch(closed) % 86400)"]
     with in_los_angeles(engine):
         assert estimates(engine.connection, source, *metrics) == [10 * 3600] * 3
+        assert estimates(engine.connection, source, "avg(closed < '2024-03-10 11:00:00+00')") == [1]
 
 
 def test_exact_numbers_keep_their_digits(engine):

@@ -76,12 +76,9 @@ def comparison_sql(dialect: Dialect, sign: str, left: Value, right: Value) -> st
     kinds = {each.kind for each in pair}
     if UNKNOWN in kinds or (len(kinds) == 1 and kinds != {"DOUBLE"} and kinds != {"FLOAT"}):
         return dialect.spell(sign, left.sql, right.sql)
-    if (
-        not dialect.has("TIMESTAMPTZ")
-        and kinds & {"TIMESTAMP", "TIMESTAMPTZ"}
-        and any(each.constant and each.is_instant for each in pair)
-    ):
-        # All its timestamps are instants, though they are read without their zone.
+    has_zone = any(each.is_zoned or each.kind == "TIMESTAMPTZ" for each in pair)
+    if not dialect.has("TIMESTAMPTZ") and has_zone and any(each.constant and each.is_instant for each in pair):
+        # Its instants are read without their zone, and a cast to that type would lose the constant's offset.
         return dialect.spell(sign, *(_instant(each, dialect) for each in pair))
     common = _common_type(left, right)
     if "NULL" in common:
