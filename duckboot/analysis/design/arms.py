@@ -131,7 +131,7 @@ class Arm:
             return Note("single_unit", arm=self.label, subject="This coefficient rests on")
         if summary.has_pole:
             reason = "This metric divides by a figure that may be zero, so it has no bounds. Look at its numerator and "
-            return Note("invalid_bootstrap", reason=reason + "its denominator apart, or use more data.")
+            return Note("invalid_bootstrap", reason=reason + "its denominator apart.")
         if self.metric.whole_rows and _hides_extreme(self.statistic, output, distribution, self.job.study.is_series):
             reason = "No resample passes the estimate, as with a maximum or a count of distinct values, so the "
             return Note("invalid_bootstrap", reason=reason + "bootstrap cannot bound it. Use a quantile or an average.")
