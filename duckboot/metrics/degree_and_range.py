@@ -189,7 +189,7 @@ def _is_fold(node: Node) -> bool:
     name, parts = syntax.operation(node), syntax.children(node)
     if name in _POWERS:
         return len(parts) == 2 and syntax.constant(parts[1]) == 2
-    return name in ("abs", "@")
+    return name in ("abs", "@") or (name == "*" and syntax.same_sql(parts[:1], parts[1:]))
 
 
 def _range_of_extreme(name: str, parts: list[Node], ranges: list[Range]) -> Range:

@@ -254,7 +254,8 @@ class _Summariser:
         """
         metric = self.arm.metric
         low, high = metric.limits
-        if metric.family == "regression" or bent or (self.is_contrast and not metric.expression.bare):
+        may_reach_limit = bent and (math.isfinite(low) or math.isfinite(high))  # as abs does, though no resample has
+        if metric.family == "regression" or may_reach_limit or (self.is_contrast and not metric.expression.bare):
             return low, high
         if metric.expression.bare:
             return self.arm.statistic.estimators[0].limits(low, high)
