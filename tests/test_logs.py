@@ -304,3 +304,14 @@ def test_the_interfaces_agree(logs, con, tmp_path):
     shell = CliRunner().invoke(cli, ["compare", files[0], "-m", metrics[0], "-m", metrics[1], *flags, "--format=json"])
     for rows in (in_sql, [(row["difference_low"], row["note"]) for row in json.loads(shell.stdout)]):
         assert rows == [(pytest.approx(row.difference_low), row.note) for row in expected]
+
+
+def test_each_look_counts_the_events_without_a_unit_that_it_has_read(logs):
+    events, exposures = logs
+    events = events.dropna(subset="at").astype({"user_id": "Int64"})
+    events.loc[events.index % 50 == 0, "user_id"] = pd.NA
+    guests = events["at"][events.user_id.isna()]
+    rows = compared((events, exposures), "avg(sum(amount))", sequential="14 days", history=True)
+    for row in (rows[3], rows[-1]):
+        read = (guests < pd.Timestamp(row.look) + pd.Timedelta(days=1)).sum()
+        assert f"Left out: {read} events with a NULL 'user_id'" in row.note

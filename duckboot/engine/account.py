@@ -99,13 +99,17 @@ class Account:
             ledgers[entry.ledger].append(entry)
         return ledgers
 
+    def _unidentified_events(self, look: int = 0) -> int:
+        """Return how many of the events that were read have no unit."""
+        return round(sum(entry.number - entry.total for entry in self.ledger("events", "read", look=look)))
+
     def event_fates(self) -> dict[str, int]:
         """Return how many events were kept or dropped for each reason. Each event of a raw log is counted once."""
-        identified = round(sum(entry.total for entry in self.ledger("events", "read")))
+        identified = self.count("events", "read") - self._unidentified_events()
         return {
             "no_time": self.count("events", "no_time"),
             "later": self.count("events", "later"),
-            "no_unit": self.count("events", "read") - identified,
+            "no_unit": self._unidentified_events(),
             "other_units": identified - self.count("matched"),
             "before_exposure": self.count("matched", "day_before", "week_before", "before_exposure"),
             **{reason: self.count("matched", reason) for reason in ("filtered", "outside_windows", "counted")},
@@ -263,7 +267,7 @@ class Account:
             yield Note("unassigned_events", unassigned=events - assigned, events=events)
         if untimed := self.count("events", "no_time"):
             yield Note("null_in_events", events=untimed, column=population.event_time)
-        if not look and (unidentified := self.event_fates()["no_unit"]):
+        if unidentified := self._unidentified_events(look):
             yield Note("null_in_events", events=unidentified, column=", ".join(spec.sampling.unit))
         for label in sorted({entry.reason for entry in self.ledger("placeholders", look=look)}):
             yield Note("placeholder_events", events=self.count("placeholders", label, look=look), label=label)

@@ -86,7 +86,7 @@ class WindowedMetric:
 
     def _start_interval(self, answer: Answer[Interval], figure: int, inference: Inference) -> bool:
         """Give a row of `ci` its estimate, and return True if it needs no interval from the figure's draws."""
-        Answers([answer]).set_figures(estimate=self.figures.estimates[[figure]])
+        Answers([answer]).set_figures(estimate=self.figures.estimates[figure : figure + 1])
         aggregate = self.figures.equal_input(figure)
         if answer.row.estimate is None:
             answer.row.add(_NO_VALUE)
