@@ -174,6 +174,14 @@ def test_a_metric_whose_denominator_may_be_zero_has_no_bounds(metric, rng):
     assert row.p_value is None and "invalid_bootstrap" in row.flags
 
 
+def test_an_inverse_near_its_pole_keeps_its_sign_or_has_no_bounds(rng):
+    noise = rng.normal(size=200)
+    errors_from_zero = np.repeat(np.linspace(1.7, 3.2, 40), 200)
+    data = {"g": errors_from_zero, "x": np.tile((noise - noise.mean()) / noise.std(), 40) + errors_from_zero / 200**0.5}
+    lows = [row.low for row in duckboot.ci(data, "1 / avg(x)", by="g", resamples=2000) if row.low is not None]
+    assert len(lows) > 20 and min(lows) > 0
+
+
 def test_a_column_of_nulls():
     good, bad = duckboot.ci({"x": [1, 2, 3], "y": pa.nulls(3)}, ["avg(x)", "avg(y)"])
     assert good.low is not None and (bad.estimate, bad.n, bad.flags) == (None, 0, ["no_data"])

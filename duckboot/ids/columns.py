@@ -54,11 +54,12 @@ def with_metrics_that(spec: Spec, passes: Callable[[Metric], bool]) -> Spec:
 
     Metrics that have windows of their own stay or go as one.
     """
-    has_own_windows = isinstance(spec.population.metric_window, dict)
-    alone = spec.changed(metric_window=None) if has_own_windows else spec
+    if isinstance(spec.population.metric_window, dict):
+        is_kept = all(isinstance(metric, str) for metric in spec.metrics) and all(map(passes, plan(spec).metrics))
+        return spec if is_kept else spec.changed(metrics=())
     texts = [text for text in spec.metrics if isinstance(text, str)]
-    kept = tuple(text for text in texts if all(map(passes, plan(alone.changed(metrics=(text,))).metrics)))
-    return spec.changed(metrics=() if has_own_windows and kept != spec.metrics else kept)
+    kept = tuple(text for text in texts if all(map(passes, plan(spec.changed(metrics=(text,))).metrics)))
+    return spec.changed(metrics=kept)
 
 
 def reads_units(metrics: Iterable[Metric]) -> bool:

@@ -50,8 +50,8 @@ def interval(distribution: Distribution, summary: MetricSummary, tail: float) ->
     """Return the name of the method that suits one sample's metric, and its bounds.
 
     Some methods go by a linear approximation, which fails for a metric that bends near its estimate. Their bounds then
-    also reach the expanded percentiles, which need no approximation, and Student's, which alone can reach the bottom of
-    a fold such as a square's.
+    also reach the expanded percentiles, which need no approximation. If the metric has a limit, as a square has at 0,
+    they reach Student's too, since no resample gets that far.
 
     `tail` is the chance by which each bound may miss: 0.025 for a 95% interval. The bounds are [lower or upper, group].
     """
@@ -59,8 +59,9 @@ def interval(distribution: Distribution, summary: MetricSummary, tail: float) ->
     method = _choose_method(distribution, [summary], tail, events)
     bounds = _one_sample_bounds(method, distribution, summary, tail)
     if summary.bent and method in ("student", "studentized", "expanded_bca"):
-        for curve in (methods.expanded(distribution), methods.student(distribution)):
-            bounds = _widen_to(bounds, *_cut_to_possible_values(curve.bounds(tail), distribution, summary))
+        for rival in (methods.expanded, methods.student) if summary.limits else (methods.expanded,):
+            reach = rival(distribution).bounds(tail)
+            bounds = _widen_to(bounds, *_cut_to_possible_values(reach, distribution, summary))
     return method, bounds
 
 

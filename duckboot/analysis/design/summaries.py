@@ -278,7 +278,8 @@ class _Summariser:
         ends = draw_replicates(design, _PATHS, lambda done: arm.job.advance(0))
         stops = diagnostics.PATH_STOPS[:, None, None]
         paths = statistic.combined(list(design.estimate[:, None, :, None] * (1 - stops) + ends[:, None] * stops))
-        has_pole = diagnostics.share_past_pole(paths) > inference.tail
+        # So few paths give a rough share. Half the tail leaves room for that, so that no interval spans the pole.
+        has_pole = diagnostics.share_past_pole(paths) > inference.tail / 2
         return bool(uniform_or_split(diagnostics.is_bent(paths))), bool(uniform_or_split(has_pole))
 
     def _may_change_sign(self, position: int) -> bool:
