@@ -147,3 +147,9 @@ def test_a_heavy_tail_costs_precision_and_casts_no_doubt():
     assert (result[0].flags, result[0].decision) == (["heavy_tails"], "ship")
     assert "precision" in result[0].note
     assert "doubt" not in str(result)
+
+
+def test_a_coefficient_of_variation_of_skewed_values_seldom_misses_without_a_flag(rng):
+    data = {"sample": np.arange(20_000) // 100, "x": rng.lognormal(size=20_000)}
+    rows = duckboot.ci(data, "stddev(x) / avg(x)", by="sample", resamples=500)
+    assert np.mean([not row.flags and not row.low <= np.sqrt(np.e - 1) <= row.high for row in rows]) < 0.03

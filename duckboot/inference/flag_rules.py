@@ -124,11 +124,12 @@ def skewed(evidence: Evidence) -> Iterator[GroupNote]:
     """Flag the groups whose variance or standard deviation rests on a long tail, of which the sample shows too little.
 
     The samples that miss are those without the largest values, so no single unit stands out in them. They still show
-    that the values are far from normal, and that the estimate is skewed.
+    that the values are far from normal, and that the estimate is skewed. A ratio to the mean can hide that skewness, so
+    it is taken to be at least that of a variance of n normal values, √(8 / n).
     """
     if evidence.summary.family != "spread" or not np.any(evidence.long_tailed) or evidence.distribution.constant:
         return
-    is_skewed = abs(evidence.distribution.skewness) > _MOST_SKEWNESS
+    is_skewed = np.maximum(abs(evidence.distribution.skewness), np.sqrt(8 / evidence.units)) > _MOST_SKEWNESS
     for group in np.flatnonzero(evidence.long_tailed & is_skewed).tolist():
         yield group, Note("skewed", purpose="a measure of spread", reason="Use more data, or a range of quantiles.")
 
