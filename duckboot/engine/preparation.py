@@ -132,7 +132,7 @@ def _with_candidates(connection: duckdb.DuckDBPyConnection, statement: Statement
     may_have_ids = source.columns is None or candidates(spec, dict.fromkeys(source.columns, "VARCHAR"))
     types: dict[str, str] = {}
     if leaves_dates_open(spec) or (may_have_ids and leaves_ids_open(spec)):
-        relation = connection.sql(f"FROM {source.sql}")
+        relation = connection.sql(f"FROM {source.sql} LIMIT 0")
         types = dict(zip(relation.columns, map(str, relation.types), strict=True))
     needed = {name.lower() for name in (*spec.sampling.unit, spec.population.variant) if name}
     if statement.assignments and not needed <= set(map(str.lower, types)):
