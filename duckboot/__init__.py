@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from duckboot.tools.shrink import shrink
     from duckboot.tools.sketch import sketch
 
-__version__ = "0.4.0.dev0"
+__version__ = "0.4.0"
 __all__ = [
     "DuckbootError",
     "Result",
