@@ -14,6 +14,15 @@ DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="Run the slow tests too, as .ci/run does.")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("slow"):
+        pytest.skip("it is slow, and runs with --slow")
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(20270102)

@@ -107,6 +107,7 @@ LOOPS = {
 
 @pytest.mark.parametrize("design", ["rows", "units", "exact"])
 @pytest.mark.parametrize("metric", LOOPS)
+@pytest.mark.slow
 def test_replicates_match_a_plain_loop(metric, design, rng):
     unit = np.repeat(np.arange(60), 5)
     x, z = rng.lognormal(rng.normal(size=60)[unit] / 2), rng.normal(size=300)

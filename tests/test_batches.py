@@ -63,6 +63,7 @@ def awkward(rng, groups=18):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_a_batch_gives_what_each_group_gives_alone(variant, options, rng):
     data = awkward(np.random.default_rng([len(str(options)), bool(variant)]))
     options = {name: value for name, value in options.items() if variant or name != "covariates"}

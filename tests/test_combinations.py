@@ -624,6 +624,7 @@ def test_every_option_is_drawn():
     assert {*CHOICES, "variant", "control", "experiment"} == set(options_declared_by(Spec))
 
 
+@pytest.mark.slow
 def test_random_combinations_give_duckdbs_estimates_or_a_refusal():
     count, _, first = os.environ.get("COMBINATIONS", "150").partition("@")
     seeds = range(int(first or 0), int(first or 0) + int(count))

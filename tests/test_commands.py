@@ -498,6 +498,7 @@ def test_the_example_plan():
     assert {row["analysis"] for row in rows("run examples/analysis.toml")} == {"readout", "countries", "daily"}
 
 
+@pytest.mark.slow
 def test_a_fuzzed_plan_gives_a_result_or_a_message():
     keys = [
         "title",

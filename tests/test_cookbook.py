@@ -59,6 +59,7 @@ def test_every_recipe_on_the_page_is_run():
 
 
 @pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.slow
 def test_a_recipe_covers_the_truth_and_raises_no_alarm(name):
     recipe = RECIPES[name]
     rows = recipe.answer(result(name))

@@ -42,6 +42,7 @@ DESIGNS = [
 
 @pytest.mark.parametrize("alternative", ["two-sided", "greater", "less"])
 @pytest.mark.parametrize(("kind", "metric", "options"), DESIGNS)
+@pytest.mark.slow
 def test_p_value_difference_and_lift_agree_about_zero(kind, metric, options, alternative):
     result = analysed(two_arms(kind), metric, alternative=alternative, level=0.8, resamples=199, **options)
     p, low, high, lift_low, lift_high = numbers(
@@ -56,6 +57,7 @@ def test_p_value_difference_and_lift_agree_about_zero(kind, metric, options, alt
 
 
 @pytest.mark.parametrize(("kind", "metric", "options"), DESIGNS)
+@pytest.mark.slow
 def test_swapping_arms_mirrors_the_result(kind, metric, options):
     data = two_arms(kind)
     one, other = (analysed(data, metric, control=each, resamples=199, **options) for each in ("0", "1"))

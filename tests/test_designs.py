@@ -40,6 +40,7 @@ def width(row):
     ],
     ids=lambda each: getattr(each, "name", each),
 )
+@pytest.mark.slow
 def test_a_slice_of_the_design_study(design, metric):
     cell = designs.measured(design, metric, 150)
     assert cell.holds

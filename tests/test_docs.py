@@ -46,6 +46,7 @@ def run(tmp_path):
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_examples_run(page, run):
     blocks = [each[1:] for each in BLOCK.findall(page.read_text()) if not each[0]]
     run(sys.executable, "-c", "\n".join(code for language, code, _ in blocks if language == "python"))

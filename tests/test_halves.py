@@ -84,6 +84,7 @@ def brute_force():
 
 
 @pytest.mark.parametrize("name", ANALYSTS)
+@pytest.mark.slow
 def test_errors_agree_with_brute_force(brute_force, name):
     result = run(brute_force.connection, ANALYSTS[name])
     ratios = np.log(brute_force.error_ratios(ANALYSTS[name], result))

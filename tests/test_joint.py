@@ -91,6 +91,7 @@ def test_rows_without_a_unit_are_shared_by_metrics_and_not_by_groups(options, rn
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_joint_replicates_have_each_rows_own_error(options, units, rng):
     verb, column = (duckboot.compare, "difference") if "variant" in options else (duckboot.ci, "estimate")
     metrics = ["avg(x)", "avg(sum(x))", *(["sum(x)"] if "strata" in options else [])]

@@ -43,6 +43,7 @@ def all_bounds(monkeypatch):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.slow
 def test_small_samples_match_exact_in_level_and_noise(shape, rng, all_bounds):
     data = SHAPES[shape](rng, 150)
     (fast, _), (exact, _) = (all_bounds(data, range(60), resamples=2000, exact=each) for each in (False, True))
@@ -55,6 +56,7 @@ def test_small_samples_match_exact_in_level_and_noise(shape, rng, all_bounds):
 
 @pytest.mark.parametrize("units", [99_000, 101_000])
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.slow
 def test_either_side_of_the_pooling_limit_matches_exact(shape, units, rng, all_bounds):
     data = SHAPES[shape](rng, units)
     fast, error = all_bounds(data, range(20), resamples=500)

@@ -84,6 +84,7 @@ def test_estimates_are_duckdbs(table):
         (["median(x)"], AB | {"weight": "w", "strata": "stratum"}),
     ],
 )
+@pytest.mark.slow
 def test_rounding_moves_nothing_while_resamples_stay_in_the_window(monkeypatch, table, metrics, options):
     assert_alike(*both_ways(monkeypatch, table, metrics, **options), errors=1e-3)
 

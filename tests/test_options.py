@@ -96,6 +96,7 @@ def test_every_option_is_tried():
 
 
 @pytest.mark.parametrize("verb", ["ci", "compare"])
+@pytest.mark.slow
 def test_rows_hold_together_with_each_other_option(verb, table):
     """These options count only where a metric has several rows."""
     joint = {"wide": True} if verb == "ci" else {"variant": "arm", "against": "all", "correction": "max_t"}
@@ -108,6 +109,7 @@ def test_rows_hold_together_with_each_other_option(verb, table):
 
 
 @pytest.mark.parametrize("verb", ["ci", "compare"])
+@pytest.mark.slow
 def test_each_pair_of_options_counts_or_is_refused(verb, table):
     seen = {}
 
@@ -156,6 +158,7 @@ def random_metric(pick, depth=0):
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.slow
 def test_fuzz(seed, table):
     pick, answered = random.Random(seed), 0
     odd = [

@@ -47,6 +47,7 @@ def assert_same(one, other):
 
 @pytest.mark.parametrize("rows", [3_000, 300_000])
 @pytest.mark.parametrize("unit", [None, "u"])
+@pytest.mark.slow
 def test_threads_and_interfaces_agree(tmp_path, con, rows, unit):
     table, path = events(rows), str(tmp_path / "events.parquet")
     pq.write_table(table, path, row_group_size=rows // 7)
@@ -120,6 +121,7 @@ def test_other_metrics_move_nothing(rows, unit):
         (900, {"time": "u"}),
     ],
 )
+@pytest.mark.slow
 def test_row_order_and_other_groups_move_nothing(rows, options, rng):
     table = events(rows)
     metrics = METRICS + ["mad(x)"] * (rows < 10_000)

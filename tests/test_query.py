@@ -38,6 +38,7 @@ def test_every_row_of_an_analysts_query_gets_an_interval(con, name):
 
 
 @pytest.mark.parametrize("case", [*list(QUERIES)[::5], *range(5)])
+@pytest.mark.slow
 def test_queries_agree_with_brute_force(brute_force, case):
     """Queries as analysts write them, and others composed at random. benchmarks/coverage has them all."""
     sql = QUERIES.get(case) or composed(np.random.default_rng(case))
@@ -300,6 +301,7 @@ RANDOM_QUERIES = [sql for sql in (composed(np.random.default_rng(seed)) for seed
 
 
 @pytest.mark.parametrize("sql", RANDOM_QUERIES, ids=range(len(RANDOM_QUERIES)))
+@pytest.mark.slow
 def test_halves_agree_with_the_fast_plan_on_random_queries(con, sql):
     """The two routes share no resampling, so each is an oracle for the other. With 50 pairs, the noise is 10%."""
     fast, halved = run(con, sql, resamples=500), run(con, sql, resamples=50, tuning=Tuning(by_halves=True))
@@ -323,6 +325,7 @@ def test_tiles_give_the_same_from_a_file(con):
     np.testing.assert_allclose(figures(from_a_file), figures(duckboot.ci("orders", share, **options)))
 
 
+@pytest.mark.slow
 def test_many_groups_are_probed_in_sets_as_they_would_be_one_by_one(con):
     """A rolling mean has no leading group, so with it every aggregate is probed alone."""
     rng = np.random.default_rng(26)

@@ -167,6 +167,7 @@ def either(request):
     return page
 
 
+@pytest.mark.slow
 def test_nothing_is_clipped_or_hidden(either):
     either.set_content(harness())
     found = either.evaluate("window.faults()")
@@ -346,6 +347,7 @@ def experiments():
     return duckboot.compare(rows, "avg(x) AS x", **options)
 
 
+@pytest.mark.slow
 def test_each_experiment_is_printed_from_the_top_of_a_sheet(either):
     for text, count in ((gallery()["night"], 4), (in_notebook(experiments()), 2)):
         either.set_content(text)
@@ -354,6 +356,7 @@ def test_each_experiment_is_printed_from_the_top_of_a_sheet(either):
 
 
 @pytest.mark.parametrize("name", ["first week", "harmed_segment", "lifts"])
+@pytest.mark.slow
 def test_no_printed_sheet_ends_in_a_heading(either, name):
     either.set_content(gallery()[name])
     kinds = mark(either, "h3, h4, tbody tr, .chart, .notes li, footer p")
