@@ -15,7 +15,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--slow", action="store_true", help="Run the slow tests too, as .ci/run does.")
+    parser.addoption("--slow", action="store_true", help="Run the slow tests too.")
 
 
 def pytest_runtest_setup(item):
