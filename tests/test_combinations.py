@@ -2,6 +2,7 @@
 
 Each call must give a result or one of our own refusals, and its estimates must equal those of plain SQL. A combination
 follows from its seed alone. `COMBINATIONS=5000` sets how many are tried, and `COMBINATIONS=1@417` tries seed 417 alone.
+Give pytest `--slow` with either.
 """
 
 import math
