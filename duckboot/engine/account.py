@@ -105,11 +105,12 @@ class Account:
 
     def event_fates(self) -> dict[str, int]:
         """Return how many events were kept or dropped for each reason. Each event of a raw log is counted once."""
-        identified = self.count("events", "read") - self._unidentified_events()
+        unidentified = self._unidentified_events()
+        identified = self.count("events", "read") - unidentified
         return {
             "no_time": self.count("events", "no_time"),
             "later": self.count("events", "later"),
-            "no_unit": self._unidentified_events(),
+            "no_unit": unidentified,
             "other_units": identified - self.count("matched"),
             "before_exposure": self.count("matched", "day_before", "week_before", "before_exposure"),
             **{reason: self.count("matched", reason) for reason in ("filtered", "outside_windows", "counted")},

@@ -77,8 +77,7 @@ def check_health(job: Job, groups: Mapping[int, Group], account: Account) -> Non
             if look:
                 answer.days_of_data, answer.is_complete = health.days_of_data(metric), health.is_complete(metric)
             if health.has_mixed_arms:
-                answer.row.flags[:] = [flag for flag in answer.row.flags if flag != "sample_ratio"]
-                answer.row.notes[:] = [note for note in answer.row.notes if note.flag != "sample_ratio"]
+                answer.row.remove_flag("sample_ratio")
             for fault in health.faults(answer.row, metric):
                 answer.is_in_doubt |= fault.could_explain
                 answer.waits_for_ids |= fault.waits

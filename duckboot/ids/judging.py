@@ -109,8 +109,9 @@ def _each_candidate(
     spec: Spec, candidates: pa.Table, sample: pa.Table
 ) -> Iterator[tuple[dict[int, dict[str, Any]], pa.Table]]:
     """Yield how each group was drawn, and the sampled rows, for each id that holds several whole rows or units."""
-    for number in sorted(set(candidates["_candidate"].to_pylist())):
-        draws = {row["_group"]: row for row in candidates.to_pylist() if row["_candidate"] == number}
+    listed = candidates.to_pylist()
+    for number in sorted({row["_candidate"] for row in listed}):
+        draws = {row["_group"]: row for row in listed if row["_candidate"] == number}
         column, kind = (next(iter(draws.values()))[name] for name in ("_name", "_type"))
         rows = sample.filter(sample["_candidate"].to_numpy() == number)
         ids, units = rows["_id"].to_numpy(), rows["_draw"].to_numpy()

@@ -199,7 +199,7 @@ class _Screen:
         """
         ids, arms, groups = (drawn[name].to_numpy() for name in (candidate, "_side", "_group"))
         arms, groups = clustering.codes(arms), clustering.codes(groups)
-        if self.spec.decision.split not in (None, "any") and not clustering.strays(ids, arms):
+        if self.spec.decision.has_planned_split and not clustering.strays(ids, arms):
             return None
         terms = stand_in_terms(self.spec, drawn, groups * (arms.max() + 1) + arms)
         if terms is None:

@@ -51,6 +51,11 @@ class Row:
         """Return the notes that explain one of the row's flags."""
         return [note for note in self.notes if note.flag == flag]
 
+    def remove_flag(self, flag: str) -> None:
+        """Take a flag off the row, if it has it, with the notes that explain it."""
+        self.flags = [other for other in self.flags if other != flag]
+        self.notes = [note for note in self.notes if note.flag != flag]
+
 
 @dataclass(slots=True, kw_only=True)
 class _ResampledRow(Row):

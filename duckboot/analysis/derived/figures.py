@@ -16,7 +16,7 @@ from duckboot.analysis.job import Answer
 from duckboot.analysis.rows import intervals
 from duckboot.analysis.rows.answers import Answers
 from duckboot.analysis.rows.intervals import DerivedFacts, Draws
-from duckboot.inference.distribution import DerivedSummary, Distribution, Origin
+from duckboot.inference.distribution import DerivedSummary, Distribution
 from duckboot.inference.estimates import Estimates
 from duckboot.inference.flag_rules import GroupNote
 from duckboot.request.spec import Inference
@@ -114,7 +114,7 @@ class DrawnFigures:
         answers.set(resamples=resamples)
         arms = None
         if is_compared:
-            arms = Estimates(estimates[1:], replicates[1:], Origin(), np.zeros((2, 0, len(figures))), None, None)
+            arms = Estimates.of_replicates(estimates[1:], replicates[1:])
             answers.set(signed=summary.signed)
         draws = Draws(distribution, facts, arms)
         if intervals.build_interval(answers, draws, inference):

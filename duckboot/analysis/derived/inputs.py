@@ -76,9 +76,13 @@ class DrawnInputs:
         is_read = [bool(aggregate and aggregate.is_read) for aggregate in self.inputs]
         return np.flatnonzero(np.logical_and(is_read, self.errors))
 
+    def at_estimates(self, draws: int) -> Floats:
+        """Return a new array of [input, draw], in which every input has its estimate in every draw."""
+        return np.repeat(self.estimates[:, None], draws, axis=1)
+
     def read(self, tile: slice) -> Floats:
         """Return all the inputs in one tile of draws, as [input, draw]."""
-        values = np.repeat(self.estimates[:, None], tile.stop - tile.start, axis=1)
+        values = self.at_estimates(tile.stop - tile.start)
         values[self.resampled] = self.draws.read(slice(None), tile)
         return values
 

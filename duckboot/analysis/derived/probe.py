@@ -51,7 +51,7 @@ class BlackBox:
 
     def with_each_alone(self, positions: Integers, values: Floats) -> Floats:
         """Return the inputs as [input, draw], with a draw for each of these in which it alone takes its new value."""
-        inputs = np.repeat(self.source.estimates[:, None], len(positions), axis=1)
+        inputs = self.source.at_estimates(len(positions))
         inputs[positions, range(len(positions))] = values
         return inputs
 
@@ -238,7 +238,7 @@ def _probe_in_sets(box: BlackBox, sets: _Sets) -> Sensitivity:
     halves = 2 * sets.of_input + generator(Stream.PROBES, 1).integers(2, size=sets.of_input.shape)
     moves = source.draws.with_shape(count, 2 * len(sets.members))
     for tile in moves.tiles:
-        inputs = np.repeat(source.estimates[:, None], tile.stop - tile.start, axis=1)
+        inputs = source.at_estimates(tile.stop - tile.start)
         dealings, raised = np.nonzero((tile.start <= halves) & (halves < tile.stop))
         inputs[positions[raised], halves[dealings, raised] - tile.start] += source.errors[positions[raised]]
         moves.write(slice(None), tile, *box.moves(inputs))

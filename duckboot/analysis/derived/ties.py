@@ -65,7 +65,7 @@ def bounds_at_near_ties(box: BlackBox, draws: TiledMatrix) -> Floats:
         figures = tied[batch]
         for side, sign in enumerate((-1, 1)):
             start = source.estimates[:, None]
-            corners = np.repeat(start, len(figures), axis=1)
+            corners = source.at_estimates(len(figures))
             corners[positions] = np.choose(1 + sign * directions[batch].T, choices)
             stops = (corners - (corners - start) * left for left in np.linspace(1, 0, _STOPS + 1))
             path = np.array([values[figures, range(len(figures))] for values in box.figures(*stops)])

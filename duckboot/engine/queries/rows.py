@@ -194,8 +194,7 @@ class QueryColumns:
             row.units = min(units, self.units or units)
             notes = row.notes_of("few_units")
             if notes and all(note.values.get("needed", math.inf) <= row.units for note in notes):
-                row.flags.remove("few_units")
-                row.notes = [note for note in row.notes if note not in notes]
+                row.remove_flag("few_units")
 
     def _widen_to_band(self, metric: int, rows: list[Interval]) -> None:
         """Widen those of a column's rows that have an interval, so that they hold together.
