@@ -1,7 +1,6 @@
 """The driver takes the cells of some groups to their result rows, for `ci`, `compare` and `forecast` alike."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +20,7 @@ from duckboot.inference.distribution import MetricSummary
 from duckboot.metrics.plan import Metric
 from duckboot.metrics.spelling import refuse_clashes
 from duckboot.samples.cells import Cells
+from duckboot.support.records import record
 
 if TYPE_CHECKING:
     from duckboot.analysis.forecast.forecasts import SeriesAnalysis
@@ -102,7 +102,7 @@ def _keep_limits(answers: Answers[Any], summary: MetricSummary) -> None:
             answer.limits = low, high
 
 
-@dataclass(frozen=True)
+@record
 class BatchArms:
     """These are all the arms of a batch of groups, for one metric."""
 
@@ -111,7 +111,7 @@ class BatchArms:
     rest: MetricArms  # with `heterogeneity`, the units outside each group
 
 
-@dataclass(frozen=True)
+@record
 class MetricAnalysis:
     """This is the analysis of one metric, which can be applied to any batch of groups."""
 

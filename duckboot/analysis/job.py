@@ -17,9 +17,10 @@ from duckboot.results.rows import Comparison, Fan, R
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Study:
     """How the data came about, as far as that bears on its resampling. It is settled once, from the request."""
 
@@ -108,7 +109,7 @@ class Job:
         return draw_cache(self.spec.inference.resamples)
 
 
-@dataclass(frozen=True)
+@record
 class Balance:
     """The test of a covariate's difference between two arms."""
 

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from duckboot.inference.shrinkage import DRAWS, Posterior, fit_population
 from duckboot.request.errors import DuckbootError, UsageError, quote_names, suggestion
 from duckboot.results.rows import column_types
 from duckboot.support.arrays import Floats
+from duckboot.support.records import record
 
 SHRUNK_COLUMNS = ("shrunk", "shrunk_low", "shrunk_high")
 FEWEST = 8  # experiments or groups; fewer say too little of their population
@@ -28,7 +28,7 @@ _ESTIMATE_COLUMNS = "metric estimate std_error units"
 LIFT_INPUTS = (*_LIFT_COLUMNS.split(), "lift_low", "lift_high", "difference_low", "difference_high")
 
 
-@dataclass(frozen=True)
+@record
 class Total:
     """This is the sum of some rows' true values, with its interval."""
 
@@ -37,7 +37,7 @@ class Total:
     high: float
 
 
-@dataclass(frozen=True)
+@record
 class _Pool:
     """A pool is the rows that inform one another: those of one metric, within one value of `by`."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -31,6 +31,7 @@ from duckboot.request.spec import Spec, build_spec
 from duckboot.results.result_rows import OnDemand, ReportFacts
 from duckboot.sources import connection_of, opened, rereadable
 from duckboot.sources.frames import VALUE, column_zone, is_array, is_instance, is_series, series_name
+from duckboot.support.records import record
 from duckboot.support.sql_text import recoverable
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ class _OpenSources(NamedTuple):
     cells_for: Callable[[Spec], CellSource]  # gives the cells of any request on them
 
 
-@dataclass(frozen=True)
+@record
 class Call:
     """A call is a valid request with a source that DuckDB reads. It can be run more than once."""
 
@@ -176,10 +177,11 @@ class Call:
         return lambda: self.execute(Keep.CELLS_FOR_TABLE).run
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class WarehouseCall(Call):
     """This call's source and assignments lie in a warehouse. Its `connection` only sets the threads and the memory."""
 
+    _: KW_ONLY
     warehouse: "Warehouse"
 
     def scanned(self, source: Any, connection: duckdb.DuckDBPyConnection, stack: ExitStack) -> Any:

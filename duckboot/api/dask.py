@@ -8,7 +8,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import accumulate
 from typing import Any
@@ -34,6 +34,7 @@ from duckboot.request.spec import SKETCH_OPTIONS, Spec
 from duckboot.results.listing import fetched
 from duckboot.sources import Source, access, connection_of, files, opened, paths, rereadable
 from duckboot.sources.frames import is_instance
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier, literal, recoverable
 
 FAN_IN = 8  # results merged in one task
@@ -43,7 +44,7 @@ _SETTINGS = ("TimeZone", "Calendar", "default_collation", "integer_division", "i
 logger = logging.getLogger("duckboot")
 
 
-@dataclass(frozen=True)
+@record
 class TaskRequest:
     """This is what every task is sent: the request, and as much of the caller's connection as can change a sum."""
 
@@ -137,7 +138,7 @@ def _explaining_dead_workers() -> Iterator[None]:
         raise DuckbootError("Workers kept dying on one task. Give them more memory, or use smaller files.") from None
 
 
-@dataclass(frozen=True)
+@record
 class _Tasks:
     """This builds Dask's graph of tasks. `shared`, which is the request, and `assignments` are nodes, so sent once."""
 

@@ -4,7 +4,6 @@ import sys
 from collections import ChainMap
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any, Unpack
 
 import duckdb
@@ -29,6 +28,7 @@ from duckboot.results.result_rows import OnDemand, ReportFacts
 from duckboot.results.rows import Interval, by_columns, column_types, columns
 from duckboot.sources import Source, connection_of, opened, rereadable
 from duckboot.sources.frames import is_frame
+from duckboot.support.records import record
 
 
 def query(
@@ -79,7 +79,7 @@ def _found_by_duckdb(frames: dict[str, Any], connection: duckdb.DuckDBPyConnecti
         return {name: frame for name, frame in frames.items() if not Catalog(chosen).has_table([name])}
 
 
-@dataclass(frozen=True)
+@record
 class _QueryCall:
     """This is a valid query with its sources, by name. It can be run again, for its joint replicates."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import Any
 
@@ -23,6 +23,7 @@ from duckboot.request import limits
 from duckboot.request.errors import UsageError
 from duckboot.request.file_options import FileOptions
 from duckboot.request.spec import Spec
+from duckboot.support.records import record
 from duckboot.warehouses.binder import StagedPopulation
 from duckboot.warehouses.dialects import Dialect
 from duckboot.warehouses.reduction import (
@@ -40,7 +41,7 @@ from duckboot.warehouses.translation import Translator
 from duckboot.warehouses.values import Fetch, Relation, Value, by_values, integer
 
 
-@dataclass(frozen=True)
+@record
 class WarehouseCells(CellSource):
     """These are the cells of the rows that a warehouse has sent. They keep no connection to it."""
 
@@ -71,7 +72,7 @@ class WarehouseCells(CellSource):
                 yield completed(part) if isinstance(part, Context) else part
 
 
-@dataclass(frozen=True)
+@record
 class Warehouse:
     """A warehouse is a connection or a URL, on which each question opens a session of its own."""
 

@@ -4,7 +4,7 @@ Every choice is made here, and none of them is SQL. The printers write the state
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 
 from duckboot.cells.calendars import is_named_date
@@ -18,6 +18,7 @@ from duckboot.metrics.plan import Plan
 from duckboot.request.spec import Spec
 from duckboot.request.tuning import Tuning
 from duckboot.sources import Source
+from duckboot.support.records import record
 
 _QUICKLY_REDUCED = 2_000_000  # rows whose cells are made in about a second
 _MOST_BRACKETS = 24  # quantiles of one list; more would leave little to round
@@ -39,7 +40,7 @@ class Dates(Enum):
     ANY = "any"  # numbers and months too
 
 
-@dataclass(frozen=True)
+@record
 class Rounding:
     """What a large group must keep of a list of values: those near its quantiles exactly, and the rest roughly."""
 
@@ -48,7 +49,7 @@ class Rounding:
     summed: bool  # whether the values outside the windows are added up too
 
 
-@dataclass(frozen=True)
+@record
 class Placing:
     """A list of labelled scores, of which a large group need keep only how each label ranks among the other."""
 
@@ -56,7 +57,7 @@ class Placing:
     label: str
 
 
-@dataclass(frozen=True)
+@record
 class CellPlan:
     """Every choice about how a request's rows become cells, for a printer to write as SQL."""
 

@@ -9,7 +9,6 @@ duckboot_rows ─▶ duckboot_points, which are whole
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from duckboot.cells import sql_fragments
 from duckboot.cells.clauses import (
@@ -28,12 +27,13 @@ from duckboot.cells.plan import CellPlan, Placing
 from duckboot.cells.printing import ROWS, CellPrinter
 from duckboot.cells.quantile_brackets import LARGE, SAMPLE, SIZES, BracketPrinter, RoundedValue
 from duckboot.metrics.layout import CONDENSED, GATHERED
+from duckboot.support.records import record
 
 _SMALL = "duckboot_small_groups"
 _LIST_PARTS = 64  # DuckDB must hold a list whole, but can spill some of an arm's lists while it finishes others
 
 
-@dataclass(frozen=True)
+@record
 class PointPrinter:
     """Writes the queries for the lists of points that a cell plan gathers for each arm."""
 
@@ -201,7 +201,7 @@ def _list_of_points(owner: str, point: str) -> str:
 # The AUC of a large group
 
 
-@dataclass(frozen=True)
+@record
 class PlacementPrinter:
     """Writes the SQL that reduces a large group's labelled scores to each cell's mean placements, for an AUC.
 

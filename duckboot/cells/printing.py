@@ -5,7 +5,7 @@ duckboot_rows ─▶ duckboot_units ─▶ duckboot_singles, for small groups �
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from duckboot.cells import segments, sql_fragments
 from duckboot.cells.calendars import date_seconds, period_columns
@@ -27,6 +27,7 @@ from duckboot.cells.plan import CellPlan, Dates, Pooling
 from duckboot.metrics.layout import CellColumn
 from duckboot.request import limits
 from duckboot.request.errors import too_many_groups
+from duckboot.support.records import record
 
 ROWS, UNITS, GROUPS = "duckboot_rows", "duckboot_units", "duckboot_groups"
 FITS = "duckboot_fits"  # one row, unless a group would have too many cells
@@ -35,7 +36,7 @@ FEWEST_BUCKETS = 1024  # in a stratum
 NO_KEY = 0  # the key of a cell that no id identifies, such as a row whose unit is NULL
 
 
-@dataclass(frozen=True)
+@record
 class CellPrinter:
     """Writes the queries that reduce duckboot_rows to the cells of a plan."""
 

@@ -6,7 +6,6 @@ inside the brackets, and rounded outside them.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from duckboot.cells import sql_fragments
 from duckboot.cells.clauses import (
@@ -24,6 +23,7 @@ from duckboot.cells.clauses import (
 )
 from duckboot.cells.plan import CellPlan, Rounding
 from duckboot.metrics.layout import QuantileWindow
+from duckboot.support.records import record
 
 SIZES, LARGE, SAMPLE = "duckboot_sizes", "duckboot_large_groups", "duckboot_sample"
 
@@ -35,7 +35,7 @@ _BELOW_ZERO = -1e-300  # keeps a negative value negative when it is moved onto t
 ROUNDING_BITS = 5  # a rounded value moves by at most 1 / 64 of its distance from the bracket
 
 
-@dataclass(frozen=True)
+@record
 class BracketPrinter:
     """Writes the queries that sample the rows of large groups, and bracket their quantiles from that sample."""
 
@@ -266,7 +266,7 @@ def _by_population(rounding: Rounding) -> list[list[QuantileWindow]]:
 # Rounding the values outside the brackets
 
 
-@dataclass(frozen=True)
+@record
 class RoundedValue:
     """Writes the SQL that rounds a row's value, given the edges of its arm's brackets.
 

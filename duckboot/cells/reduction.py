@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from duckboot.cells.calendars import calendar_ctes
 from duckboot.cells.clauses import any_null, cte, grouped, joined, select, subquery, where
@@ -19,6 +19,7 @@ from duckboot.request import limits
 from duckboot.request.errors import too_many_arms
 from duckboot.request.spec import Population, Spec
 from duckboot.sources import Source
+from duckboot.support.records import record
 from duckboot.support.sql_text import failure, identifier, unless
 
 _ROWS_PEEKED_AT = 20 * limits.ARMS
@@ -28,7 +29,7 @@ _COUNTED_ONE_IN = 256  # only one cell in this many is counted, chosen by its ha
 _COUNT_DEVIATIONS = 5  # standard errors by which the count is lowered, so that no request that fits is refused
 
 
-@dataclass(frozen=True)
+@record
 class Reduction:
     """A reduction is CTEs that end in duckboot_cells, with duckboot_groups where there are `groups` to tell apart.
 

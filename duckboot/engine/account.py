@@ -7,7 +7,6 @@ leave nothing to compare, and words the routine notes. `health.py` judges whethe
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import UTC, date, time
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from duckboot.request.errors import DuckbootError, TooEarlyError
 from duckboot.request.spec import Spec
 from duckboot.request.times import DAY, TimeWindow, calendar_time, time_zone
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 
 
 class Entry(NamedTuple):
@@ -46,7 +46,7 @@ class Entry(NamedTuple):
     squares: float
 
 
-@dataclass(frozen=True)
+@record
 class Account:
     """This is the account of one source's logs. A request without logs has the empty account."""
 

@@ -7,7 +7,7 @@ that makes the cells also counts each arm's rows by day. With `assignments`, the
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import duckdb
@@ -20,6 +20,7 @@ from duckboot.ids.columns import snake_case_sql, unreadable_columns
 from duckboot.notes import Note
 from duckboot.request.spec import Spec
 from duckboot.sources import Source, files_of
+from duckboot.support.records import record
 from duckboot.support.sql_text import can_fail, identifier, literal
 
 FIRST_ROWS = 2048  # which DuckDB reads at once
@@ -31,7 +32,7 @@ _PREFIX = "_day_of_"
 DayCount = Mapping[str, Any]  # the `size`, in rows, of an `arm` on a `day` of the column `name`
 
 
-@dataclass(frozen=True)
+@record
 class DateColumns:
     """These are the columns by whose days a statement counts each arm's rows."""
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NoReturn
 
 import duckdb
@@ -16,6 +15,7 @@ from duckboot.request.spec import Spec
 from duckboot.request.tuning import Tuning
 from duckboot.support.caching import cached_property
 from duckboot.support.messages import spell_marks
+from duckboot.support.records import record
 from duckboot.support.sql_text import literal
 
 _CELL_VALUE_BYTES = 26  # for each column of a cell, on top of `Tuning.cell_bytes`
@@ -31,7 +31,7 @@ _MEMORY_LIMIT = "TRY(parse_formatted_bytes(current_setting('memory_limit')))"  #
 _PAST_LIMIT = "would pass the limit of"
 
 
-@dataclass(frozen=True)
+@record
 class Resources:
     """These are the bytes of memory and the threads that DuckDB is allowed."""
 
@@ -46,7 +46,7 @@ def resources_of(connection: duckdb.DuckDBPyConnection) -> Resources:
     return Resources(2**63 if memory is None else memory, threads)
 
 
-@dataclass(frozen=True)
+@record
 class Budget:
     """A budget lets a run use as much again as DuckDB's `memory_limit`, and never less than `Tuning.memory_floor`.
 

@@ -7,7 +7,7 @@ their own way, and everything after this file treats them alike.
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Generator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, NamedTuple
 
 import duckdb
@@ -27,6 +27,7 @@ from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Spec
 from duckboot.samples.cells import Cells, GatheredPoints
 from duckboot.support.arrays import Integers
+from duckboot.support.records import record
 from duckboot.support.sql_text import recoverable, struct_of
 
 
@@ -64,7 +65,7 @@ _FETCHED_VALUES = 200_000  # at a time, which keeps each batch to a few megabyte
 _CHUNK_ROWS = 2_048  # DuckDB's vector size; a batch is a whole number of these
 
 
-@dataclass(frozen=True)
+@record
 class CellSource(ABC):
     """A cell source gives a request's cells, in the columns of CELL_SCHEMA, and their context.
 

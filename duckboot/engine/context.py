@@ -1,15 +1,16 @@
 """What a source of cells tells its run once, besides the cells: the groups' labels, and what became of the units."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import pyarrow as pa
 
 from duckboot.engine.account import Account
 from duckboot.engine.arm_days import DayCount
+from duckboot.support.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Context:
     """The context holds the facts about a whole source, which no single cell could tell."""
 

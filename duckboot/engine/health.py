@@ -5,7 +5,6 @@ of looks that it is one of.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
@@ -26,6 +25,7 @@ from duckboot.request.times import DAY, WEEK, TimeWindow, calendar_time
 from duckboot.results.rows import Comparison
 from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 
 _SOME_CROSSED, _MANY_CROSSED = 0.01, 0.1  # shares of an arm, past which crossovers are flagged, and are invalid
 _FEWEST_CROSSED = 5  # fewer could pass those shares by chance on a test's first day
@@ -87,7 +87,7 @@ def check_health(job: Job, groups: Mapping[int, Group], account: Account) -> Non
                     answer.row.add(fault.note)
 
 
-@dataclass(frozen=True)
+@record
 class Health:
     """This is the health of the logs at one look, which is 0 unless the test is sequential."""
 

@@ -1,7 +1,6 @@
 """A query over the groups' aggregates is run on many draws of them at once, as the inside of a LATERAL join."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import duckdb
 import numpy as np
@@ -10,6 +9,7 @@ import pyarrow as pa
 from duckboot.metrics.groups import slot_name
 from duckboot.metrics.numbers import as_number
 from duckboot.support.arrays import Floats, Integers
+from duckboot.support.records import record
 
 DRAWS = "duckboot_draws"  # a row for each group in each draw
 PLACE = "duckboot_place"  # its column with the group's position
@@ -18,7 +18,7 @@ _NO_ROWS = 1e-6  # a resampled count of rows below this is zero, but for roundin
 _BATCH_ROWS = 1 << 16  # DuckDB gives each thread whole batches of an Arrow table, so a large table is cut up
 
 
-@dataclass(frozen=True)
+@record
 class Lateral:
     """This is a query as a function of arrays: it takes draws of the aggregates, and gives those of the figures."""
 

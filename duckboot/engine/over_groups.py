@@ -4,7 +4,7 @@ The plan holds the metric's aggregates as metrics of their own, led by a count o
 usual. Here they are drawn jointly, DuckDB runs the window on every draw, and the window's rows take their place.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -29,6 +29,7 @@ from duckboot.request.spec import Inference
 from duckboot.results.rows import Comparison, Interval
 from duckboot.support import private
 from duckboot.support.arrays import Floats, Integers
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier, literal
 
 _ARM = "duckboot_arm"
@@ -39,7 +40,7 @@ _NO_VALUE = Note("undefined", reason="its window gives none for this group.")
 GroupArm = tuple[int, str | None]  # a group's id and, in a comparison, the label of one of its arms
 
 
-@dataclass(frozen=True)
+@record
 class WindowedMetric:
     """This is a metric with a window, drawn jointly, from which its rows can be built at any level."""
 

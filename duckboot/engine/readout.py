@@ -8,7 +8,7 @@ The checked runs of several sources can be merged in between, so that one correc
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -38,6 +38,7 @@ from duckboot.request.spec import Spec
 from duckboot.request.times import DAY
 from duckboot.results.rows import Forecast
 from duckboot.support.arrays import Floats
+from duckboot.support.records import record
 
 if TYPE_CHECKING:
     from duckboot.engine.over_groups import WindowedMetric
@@ -45,7 +46,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("duckboot")
 
 
-@dataclass(frozen=True)
+@record
 class JointDraws:
     """This draws a run's rows again from its kept cells, with one set of weights for all of them in each resample."""
 
@@ -116,7 +117,7 @@ class JointDraws:
         return {number: group for batch in batches for number, group in batch.items()}
 
 
-@dataclass(frozen=True)
+@record
 class CheckedRun:
     """A checked run has had all of the readout that one source can have alone. It lacks only its verdicts."""
 
@@ -235,7 +236,7 @@ def _merge_labels(tables: list[pa.Table]) -> pa.Table:
     return stacked.take(list(row_of_group.values()))
 
 
-@dataclass(frozen=True)
+@record
 class FinishedRun:
     """A finished run has the result's rows, in order, and what is needed to draw their replicates."""
 

@@ -35,6 +35,7 @@ from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Spec
 from duckboot.request.tuning import Tuning
 from duckboot.support.messages import in_this_interface
+from duckboot.support.records import record
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -67,7 +68,7 @@ class Meter:
         self.done += share / self.groups
 
 
-@dataclass(frozen=True)
+@record
 class Scheduler:
     """A scheduler spreads NumPy's work over as many threads as DuckDB has."""
 
@@ -196,7 +197,7 @@ class Keep(Enum):
     CELLS_FOR_TABLE = auto()  # the same, and the table of all those replicates must fit in memory
 
 
-@dataclass(frozen=True)
+@record
 class AnalysedRun:
     """An analysed run has every group's rows, each worked out alone. No check has yet looked across them."""
 

@@ -6,7 +6,7 @@ and its last step unpacks the run's rows.
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -30,6 +30,7 @@ from duckboot.results.wide import wide_columns
 from duckboot.sources import Source
 from duckboot.sources.access import CALLER
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier, literal, struct_of, succeeded, value_of
 
 # This CTE has a row for each element of the list that the last UDF gave.
@@ -39,7 +40,7 @@ RESULT = cte(
 )
 
 
-@dataclass(frozen=True)
+@record
 class Statement(CellSource):
     """A statement makes a request's cells from rows in DuckDB: those of a table, a query, a file or a frame."""
 

@@ -1,7 +1,6 @@
 """The statistics of rows that share an id. Ids, arms and groups are arrays of [row], in codes from 0."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from duckboot.support.arrays import Floats, Integers
+from duckboot.support.records import record
 
 FEWEST_IDS = 5  # in an arm; with fewer, the column is a label, such as a kind of device
 FEWEST_ASSIGNED_IDS = 3  # in an arm, if each keeps to one arm, since the arms may then have been assigned by them
@@ -143,7 +143,7 @@ def significant_ratios(ratios: Floats, degrees: Floats, resamples: int, tests: i
     return alone, bool(together)
 
 
-@dataclass(frozen=True)
+@record
 class ExcessVariance:
     """This says how much more variance the ids' sums show than single rows do, as a share of the rows' variance."""
 

@@ -1,7 +1,7 @@
 """Judges a sample of ids, wherever it was drawn: if it looks suspect, the request is run on it by row and by id."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -16,6 +16,7 @@ from duckboot.metrics.numbers import checked_amount
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Decision, Spec
 from duckboot.support.arrays import Floats, Integers
+from duckboot.support.records import record
 
 _RESAMPLES = 2_000  # enough for a standard error
 _SHARE_OF_WORK = 0.1  # of that which a costly metric's own interval may take, for each run on the sample
@@ -27,7 +28,7 @@ Replicates = Mapping[ResultKey, Floats]  # each row's finite ones, as [estimate 
 Resampler = Callable[[Spec, pa.Table, str, bool], tuple[Replicates, Replicates]]
 
 
-@dataclass(frozen=True)
+@record
 class Widening:
     """How many times as wide a metric's intervals are once rows that belong together are resampled together."""
 
@@ -38,7 +39,7 @@ class Widening:
     groups: frozenset[Any]  # the groups in which it is known to hold
 
 
-@dataclass(frozen=True)
+@record
 class IdEffect:
     """This holds what it takes to turn one result row's interval into the one that resampling by an id would give."""
 
@@ -49,7 +50,7 @@ class IdEffect:
     error: float = 0  # by id, if the row's own group was sampled. It serves where ties leave a bound at the estimate.
 
 
-@dataclass(frozen=True)
+@record
 class AssignedId:
     """This id holds several rows and keeps to one arm, so it may have been its values that were dealt to the arms."""
 

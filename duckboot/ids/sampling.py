@@ -10,8 +10,6 @@
 Step 2 always runs in DuckDB. `IdSample` spells the other two for DuckDB, and `warehouses/ids.py` for a warehouse.
 """
 
-from dataclasses import dataclass
-
 from duckboot.cells.clauses import cte, joined, select, text_of
 from duckboot.cells.logs.closed_windows import is_settled
 from duckboot.cells.logs.looks import LAST
@@ -22,6 +20,7 @@ from duckboot.ids.columns import is_candidate_sql
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier
 
 PROBE_ONE_IN = 256  # ids, of which one is probed; a power of two
@@ -63,7 +62,7 @@ def _sample_columns(spec: Spec) -> dict[str, str]:
     return columns | {name: name for name in ["_draw", *plan(spec).layout.inputs.values()]}
 
 
-@dataclass(frozen=True)
+@record
 class IdSample:
     """The SQL that samples ids in DuckDB, as a part of the statement that makes the cells."""
 

@@ -1,7 +1,7 @@
 """Clears candidates cheaply where it can, before a statement reads the whole source again for a sample of them."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import duckdb
 import numpy as np
@@ -15,6 +15,7 @@ from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
 from duckboot.support.arrays import Floats, Integers
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier, recoverable
 
 _SMALL = 400_000  # rows up to which all the ids are fetched
@@ -141,7 +142,7 @@ def _first_hashes(
     return [column.to_numpy() for column in table.columns]
 
 
-@dataclass(frozen=True)
+@record
 class _Screen:
     """A screen draws from the query `blocks`, which has the share `share_read` of a source of `size` rows."""
 

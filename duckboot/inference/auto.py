@@ -5,7 +5,7 @@ The safeguards are our own, and rest on the coverage study. Bounds are arrays of
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from duckboot.inference.events import Events, ScoreCurve, match_events
 from duckboot.inference.pooled_t import pooled_t
 from duckboot.resampling.batch import uniform_or_split
 from duckboot.support.arrays import Floats
+from duckboot.support.records import record
 
 # How many times as far as the normal interval a bootstrap-t bound may reach. More would still add coverage, but would
 # take the median width past 1.7 times BCa's in the smallest samples.
@@ -28,7 +29,7 @@ _BOOTSTRAP_T_REACH = {"mean": 3, "spread": 2.3}
 _MOST_ERROR_RATIO = 5
 
 
-@dataclass(frozen=True)
+@record
 class Effect:
     """An effect is the outcome of comparing two arms: the difference's curve and bounds, and the lift's bounds."""
 

@@ -7,7 +7,6 @@ of that average. A user's own model is one more candidate. The rules and the con
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -19,6 +18,7 @@ from duckboot.resampling.seeds import Seeds
 from duckboot.resampling.shocks import deviation_ratios, shared_order
 from duckboot.resampling.timeline import Cycle
 from duckboot.support.arrays import Floats, Integers
+from duckboot.support.records import record
 
 Model = Callable[[Floats, int], Any]
 Predictor = Callable[[int], Floats]  # the predictions that a model makes from an origin
@@ -121,7 +121,7 @@ def _weigh_candidates(losses: Floats, misses: Floats, has_users_model: bool) -> 
     return weights / weights.sum()
 
 
-@dataclass(frozen=True)
+@record
 class Backtest:
     """The weights that past errors give to the model and the plain rules, and the errors of their weighted average."""
 

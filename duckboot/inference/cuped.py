@@ -6,12 +6,13 @@ The coefficients β come from one regression within the arms, which is read from
 that has a covariance with the covariates' means can be adjusted.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from duckboot.inference.estimates import Estimates
 from duckboot.support.arrays import Floats, spans
+from duckboot.support.records import record
 
 _CONSTANT_COVARIATE = 1e-13  # a covariate whose error is under this share of its mean varies only by rounding
 _RIDGE = 1e-6  # added to variances of about 1, so that covariates may repeat one another, or be constant in a resample
@@ -38,7 +39,7 @@ def adjust_for_covariates(arms: Estimates, sizes: Floats) -> Estimates:
     return arms.transform(estimate, replicates, sample_slopes[..., 0], resample_slopes)
 
 
-@dataclass(frozen=True)
+@record
 class CovariateFit:
     """This is the regression of a metric on its covariates within all the arms, for any covariance of the estimates."""
 

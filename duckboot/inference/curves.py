@@ -3,7 +3,7 @@
 Every interval method returns a curve, which keeps an interval and its p-value from disagreeing about zero.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import ClassVar, Protocol, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from duckboot.inference.formulas import TINY
 from duckboot.support.arrays import Floats, Integers, count_true
+from duckboot.support.records import record
 
 _RANK_ROUNDING = 1e-9  # keeps a level × count that should be whole, such as 0.025 × 1,000, from being rounded up
 _ALMOST_ONE = 1 - 1e-16  # the greatest share whose normal quantile is finite
@@ -42,7 +43,7 @@ def p_value(tails: Floats, alternative: str) -> Floats:
     return np.minimum({"greater": greater, "less": less}.get(alternative, 2 * np.minimum(greater, less)), 1)
 
 
-@dataclass(frozen=True)
+@record
 class BcaLevels:
     """These levels say what share of the replicates lies below a lower bound that is to miss with a given chance.
 
@@ -79,7 +80,7 @@ class BcaLevels:
         return replace(self, bias=-self.bias, acceleration=-self.acceleration)
 
 
-@dataclass(frozen=True)
+@record
 class RankCurve:
     """This curve's bounds are order statistics of the replicates, as in the percentile and BCa intervals."""
 
@@ -117,7 +118,7 @@ class RankCurve:
         return np.array(tails)
 
 
-@dataclass(frozen=True)
+@record
 class TiedRankCurve(RankCurve):
     """This rank curve is for a difference between quantiles, many of whose replicates may be exactly zero.
 
@@ -140,7 +141,7 @@ class TiedRankCurve(RankCurve):
         return self._tails_counting_ties(_TIE_WEIGHT)
 
 
-@dataclass(frozen=True)
+@record
 class PivotCurve:
     """This curve is a bootstrap-t: its bounds are the estimate plus its error times order statistics of the pivots.
 
@@ -186,7 +187,7 @@ class PivotCurve:
         return self.values[np.arange(len(from_end)), ranks]
 
 
-@dataclass(frozen=True)
+@record
 class StudentCurve:
     """This curve is Student's t interval, with its own error on each side.
 
@@ -207,7 +208,7 @@ class StudentCurve:
         return np.maximum(stdtr(self.degrees_of_freedom, t), TINY)
 
 
-@dataclass(frozen=True)
+@record
 class WidenedCurve:
     """This curve has the bounds of a rank curve, moved out to Student's wherever those lie farther.
 

@@ -19,6 +19,7 @@ from duckboot.resampling.quantiles import Ecdfs
 from duckboot.resampling.seeds import Seeds
 from duckboot.support.arrays import Floats, Integers, spans
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 
 _AMPLE_DEGREES = 100  # beyond this many degrees of freedom, a 95% t interval is within about 1% of the normal one
 _EVEN_SHARE = 0.9  # a sample that keeps this share of its n − 1 degrees of freedom counts as n equal units
@@ -34,7 +35,7 @@ _EXPLODED_SPREAD = 1e6
 _BULK_FACTOR, _BULK_SHARE = 1e3, 0.9
 
 
-@dataclass(frozen=True)
+@record
 class Origin:
     """An origin holds the independent bootstraps that some estimates are functions of, and any covariates' fit."""
 
@@ -67,7 +68,7 @@ class Influence(NamedTuple):
     counts: Floats  # [group, cell]: how many units share each value
 
 
-@dataclass(frozen=True)
+@record
 class _Dependence:
     """A dependence is the linear approximation of an estimate in the values of one bootstrap."""
 
@@ -375,7 +376,7 @@ def _range_without_nan(values: Floats) -> Floats:
     return np.array([np.fmin.reduce(values, axis=-1), np.fmax.reduce(values, axis=-1)])
 
 
-@dataclass(frozen=True)
+@record
 class QuantileSummary:
     """A quantile's summary holds the sorted values that it is taken from, and how many they are worth."""
 

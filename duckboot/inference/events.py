@@ -3,7 +3,7 @@
 A resample can show no event that the sample lacks, so there the bootstrap is a poor guide.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -14,13 +14,14 @@ from duckboot.inference.formulas import TINY, find_roots
 from duckboot.resampling.batch import uniform_or_split
 from duckboot.resampling.seeds import Generators
 from duckboot.support.arrays import Floats
+from duckboot.support.records import record
 
 _SAME = 1e-9  # two arms' values or total weights that differ by this share differ only by rounding
 _MOST_LOG_RATIO = 40  # the search for a ratio's bounds stops at e⁴⁰, or 2e17, which is as good as unbounded
 _TINY_SQUARE = 1e-100  # stands in for zero under a root that is then cubed, and must not underflow
 
 
-@dataclass(frozen=True)
+@record
 class Events:
     """These are the counts behind a metric that goes from `low` to `high` as the share of events goes from 0 to 1.
 
@@ -131,7 +132,7 @@ def match_events(variant: Events | None, control: Events | None) -> tuple[Events
     return pair[0], pair[1]
 
 
-@dataclass(frozen=True)
+@record
 class ScoreCurve:
     """This curve inverts Miettinen and Nurminen's (1985) score test of two independent shares.
 

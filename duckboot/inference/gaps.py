@@ -8,7 +8,6 @@ The four arms are always in this order: the segment's variant and control, then 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -21,6 +20,7 @@ from duckboot.inference.estimates import Estimates
 from duckboot.inference.formulas import TINY, find_roots
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 
 _SIGNS = np.array([1, -1, -1, 1])  # of the four arms in a gap
 _UNSEEN_UNITS = 0.5  # the large units that an arm is taken to have missed, as Jeffreys' prior adds half an event
@@ -28,7 +28,7 @@ _UNSEEN_EVENTS = 4  # a 95% score interval for no events reaches 1.96² of them
 _LARGEST_T = 40  # a normal tail beyond this is too small for double precision
 
 
-@dataclass(frozen=True)
+@record
 class SegmentArms:
     """These are the four arms that a gap is made of."""
 
@@ -93,7 +93,7 @@ def _variance_of_large_unit(arm: Distribution) -> Floats:
     return error**2 * (fourth_powers - 3 / (arm.degrees_of_freedom + 1))
 
 
-@dataclass(frozen=True)
+@record
 class _LiftGapCurve:
     """This curve joins two lifts' Fieller intervals into one for their difference (Zou and Donner's MOVER, 2008).
 

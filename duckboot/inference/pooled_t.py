@@ -7,7 +7,7 @@ and its constants rest on the coverage study. As in `PivotCurve`, a pivot is min
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ from duckboot.resampling.iid import IidSampler
 from duckboot.resampling.means import SINGLE_FLOOR
 from duckboot.resampling.seeds import Seeds, Stream
 from duckboot.support.arrays import Floats, Integers, concatenate_parts, count_true
+from duckboot.support.records import record
 
 _UNLIKE_SPREADS = 0.2  # two arms' spreads may differ if the test of them gives a p-value below this
 _SPARSE_EVENTS = 20  # the test of the spreads has no power in an arm with fewer events
@@ -90,7 +91,7 @@ def _student_quantiles(degrees_of_freedom: float, count: int) -> Floats:
     return np.interp(np.arange(1, count + 1), knots, stdtrit(degrees_of_freedom, knots / (count + 1)))
 
 
-@dataclass(frozen=True)
+@record
 class _ArmResiduals:
     """These are one arm's residuals, centred on zero and measured in standard errors of the difference."""
 
@@ -151,7 +152,7 @@ class _ResidualDraws(NamedTuple):
     least_variance: Floats  # the least of any resample's difference, where the sample's is about 1
 
 
-@dataclass(frozen=True)
+@record
 class _ResidualResampler:
     """This resampler draws two arms' residuals with replacement, and works out Welch's t in each resample."""
 

@@ -1,9 +1,9 @@
 """This rule says which method `auto` picks. The coverage study is its evidence, and docs/methods.md sums it up."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from duckboot.support.records import record
 
 FEW_EVENTS = 100  # with fewer events a resample, which can show no event that the sample lacks, is a poor guide
 FEW_TO_STUDENTIZE = 8  # with fewer units, many resamples have next to no spread of their own
@@ -11,7 +11,7 @@ FEW_RESAMPLES = 100  # with fewer resamples, their ranks place a bound too rough
 POOLED_FAMILIES = ("mean", "spread", "trimmed")  # the families of metric whose residuals two arms can pool
 
 
-@dataclass(frozen=True)
+@record
 class MethodCase:
     """A case holds the facts that decide the method. Each field is one value, or an array with one for each group."""
 

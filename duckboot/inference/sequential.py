@@ -5,7 +5,6 @@ at which it uses up its part, given how it correlates with the earlier looks. No
 day's result never changes afterwards.
 """
 
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -13,6 +12,7 @@ from scipy.special import ndtr, ndtri
 
 from duckboot.inference.formulas import TINY
 from duckboot.support.arrays import Floats
+from duckboot.support.records import record
 
 _SPENDING_POWER = 3  # the first half of a test spends an eighth of the error rate, which leaves most for the last look
 _LEVEL_PATHS = 2_048  # the simulated paths behind each level, which is found in steps of 1 / 2,048 of its budget
@@ -27,7 +27,7 @@ def spent_share(days: Floats, planned: int) -> Floats:
     return (days / planned) ** _SPENDING_POWER
 
 
-@dataclass(frozen=True)
+@record
 class Boundary:
     """A boundary gives, for several overall error rates, the level below which each look's own p-value crosses."""
 

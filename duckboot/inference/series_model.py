@@ -8,7 +8,6 @@ picked. Each point of a grid of noise models is weighted by its restricted likel
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -18,6 +17,7 @@ from scipy.special import fdtrc, softmax, stdtr
 
 from duckboot.resampling.shocks import Shocks
 from duckboot.support.arrays import Floats, Integers
+from duckboot.support.records import record
 
 FEWEST_PERIODS = 8
 _SPARE = 5  # degrees of freedom that the seasons must leave
@@ -75,7 +75,7 @@ def innovations(series: Floats) -> Floats:
     return np.fft.irfft(np.fft.rfft(series, 2 * size)[:, None] * _inverse_filters(size))[..., :length]
 
 
-@dataclass(frozen=True)
+@record
 class Regressors:
     """The trend and seasons of a calendar, made ready for generalised least squares under every noise model.
 
@@ -120,7 +120,7 @@ class Regressors:
         return self.subsets[seasons]
 
 
-@dataclass(frozen=True)
+@record
 class Scale:
     """A Box-Cox transformation: the model sees the values themselves, their square roots or their logarithms."""
 
@@ -175,7 +175,7 @@ class Scale:
         return self.invert(predictions[:, None] + (residuals - residuals.mean())).mean(axis=1)
 
 
-@dataclass(frozen=True)
+@record
 class SeriesFit:
     """The regression of one series, on one scale, under every noise model. All its figures are on that scale."""
 

@@ -11,12 +11,12 @@ The model is Bayesian and hierarchical (Gelman and others, Bayesian Data Analysi
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
 from duckboot.support.arrays import Floats
+from duckboot.support.records import record
 
 DRAWS = 2_000
 _PARTS = 5  # the normals in each shape's mixture, which are equally likely
@@ -32,7 +32,7 @@ _FITTED_ESTIMATES = 2_000  # more would not move the population, so an even spre
 _CHUNK = 100  # the estimates whose draws are held at once
 
 
-@dataclass(frozen=True)
+@record
 class Posterior:
     """This is what the estimates, taken together, say of their true values."""
 

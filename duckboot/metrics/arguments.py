@@ -6,7 +6,6 @@ whose event columns are all NULL.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
@@ -32,6 +31,7 @@ from duckboot.metrics.spelling import (
 )
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
+from duckboot.support.records import record
 from duckboot.support.sql_text import literal
 
 Cast = Literal["DOUBLE", "BOOLEAN"] | None
@@ -56,7 +56,7 @@ _ALWAYS_NUMERIC = ("sum", "avg", "count", "count_if", "bool_or", "bool_and")  # 
 _CONTINUOUS = {"+", "-", "*", "OPERATOR_COALESCE"}  # operations that a rounding error in their arguments barely moves
 
 
-@dataclass(frozen=True)
+@record
 class RowFacts:
     """What a request says of its rows, as far as that changes the SQL of a metric."""
 
@@ -69,7 +69,7 @@ class RowFacts:
     keeps_decimals: bool  # True if a quantile of DECIMALs is cut to their places, as DuckDB cuts it
 
 
-@dataclass(frozen=True)
+@record
 class ArgumentWriter:
     """Writes SQL for the arguments of aggregates, and adds the inputs that this SQL reads to the layout."""
 

@@ -1,6 +1,6 @@
 """Turns one aggregate call of a metric into a term, asking the layout for the cell columns that the term needs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 
 from duckboot.metrics import syntax
@@ -17,6 +17,7 @@ from duckboot.metrics.numbers import as_number, decimal_type, exact_hash
 from duckboot.metrics.spelling import canonical_name, has_column, is_aggregate, is_nested
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
+from duckboot.support.records import record
 from duckboot.support.sql_text import struct_of
 
 _NEVER_NULL = {"count", "count_if", "sum", "bool_or", "regr_count"}  # inner aggregates that give every unit a value
@@ -91,7 +92,7 @@ def sums_term(writer: ArgumentWriter, formula: Formula, variables: list[str], pr
     )
 
 
-@dataclass(frozen=True)
+@record
 class TermBuilder:
     """One call in a metric, with the ways to make its term. Aggregates see it as an `aggregate.AggregateCall`."""
 

@@ -5,13 +5,13 @@ degree is NaN where no one power fits, as in `5e9 - sum(x)`. The range comes fro
 """
 
 import math
-from dataclasses import dataclass
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregate import ANY, SHARE, UNSIGNED, Range
 from duckboot.metrics.aggregates import REGISTRY
 from duckboot.metrics.spelling import canonical_name, has_aggregate, is_aggregate, is_nested
 from duckboot.metrics.syntax import Node
+from duckboot.support.records import record
 
 # A number up to this size beside a sum is a guard or a correction, as in count(*) - 1, and fades as the sample grows.
 _SMALL = 100
@@ -25,7 +25,7 @@ _LIKE_ALL = {"greatest", "least", "ifnull", "OPERATOR_COALESCE", "OPERATOR_TRY",
 _SYNONYMS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "//": "/", "fdiv": "/"}
 
 
-@dataclass(frozen=True)
+@record
 class _Growth:
     """The way that a value grows: with k times the data, v becomes k**power * v + shift * ln(k).
 

@@ -24,6 +24,7 @@ from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.support import private
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier
 
 # Rows of name, schema, parameters and body. Of two macros with one name, the one that SQL would call comes first.
@@ -179,7 +180,7 @@ class Evaluator:
         return np.array([np.ma.filled(column, np.nan) for column in columns], dtype=float)
 
 
-@dataclass(frozen=True)
+@record
 class Expression:
     """A metric with each term replaced by a column t0, t1, ..., to be evaluated on the terms' resampled values."""
 

@@ -7,7 +7,6 @@ known, `resolve_groups` rewrites each entry so that this rule reads it as it was
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
@@ -25,6 +24,7 @@ from duckboot.metrics.syntax import Node
 from duckboot.metrics.windows import groups_by_time
 from duckboot.request.errors import UsageError, suggestion
 from duckboot.request.spec import Spec
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier
 
 _NAMED = re.compile(r"""\bAS\s*(\w+|("[^"]*")+|('[^']*')+)\s*$""", re.IGNORECASE)
@@ -32,7 +32,7 @@ _NAMED = re.compile(r"""\bAS\s*(\w+|("[^"]*")+|('[^']*')+)\s*$""", re.IGNORECASE
 UNSTEADY = {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "nextval", "unnest", "unlist"}
 
 
-@dataclass(frozen=True)
+@record
 class Grouping:
     """One entry of `by`: the name of its column in the result, and its expression unless it is a plain column."""
 
@@ -147,7 +147,7 @@ _PICKING = ("lag", "lead", "first_value", "last_value", "nth_value", "fill")  # 
 _UNSUPPORTED_OPTIONS = ("covariates", "pre_period", "sequential", "heterogeneity", "future")
 
 
-@dataclass(frozen=True)
+@record
 class OverGroups:
     """A metric with a window function, split into the aggregates that each group gives and what is made of them."""
 

@@ -8,13 +8,15 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal
 
+from duckboot.support.records import record
+
 # sum and count add up over a cell, and list gathers its values. An arm constant is one aggregate over a whole arm.
 Kind = Literal["sum", "count", "list", "arm_constant"]
 GATHERED = "_gathered"  # ends the name of a list that holds a whole arm's points
 CONDENSED = "_condensed"  # ends the name of a list in which one point may stand for many
 
 
-@dataclass(frozen=True)
+@record
 class QuantileWindow:
     """A quantile of a list's values near which a term needs them exactly. Values far from it may be condensed."""
 
@@ -23,7 +25,7 @@ class QuantileWindow:
     nonzero: bool = False  # True if the quantile leaves zeros out
 
 
-@dataclass(frozen=True)
+@record
 class CellColumn:
     """One aggregate that each cell carries: its kind, and the SQL that it aggregates."""
 
@@ -32,7 +34,7 @@ class CellColumn:
     per_unit: bool = False  # whether `sql` reads a unit's aggregates in place of a row's inputs
 
 
-@dataclass(frozen=True)
+@record
 class InputInfo:
     """What is known of an input, so that no reader has to work it out from the input's SQL."""
 

@@ -6,7 +6,6 @@ each such condition has changed for the last time, which is found by trying time
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
 
 import duckdb
@@ -19,6 +18,7 @@ from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
 from duckboot.request.times import DAY, HOUR, LONGEST, MINUTE, SECOND
 from duckboot.support import private
+from duckboot.support.records import record
 
 SINCE = "since_exposure"
 EVENTS, ASSIGNMENTS = "events", "assignments"  # the names that tell two columns of one name apart
@@ -48,7 +48,7 @@ _STAND_INS = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class TimeColumns:
     """The two time columns of a raw log. Their difference is the time since exposure, which also has a name."""
 

@@ -6,7 +6,7 @@ A metric is an expression of terms, one for each aggregate call: `sum(x) / count
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
@@ -42,13 +42,14 @@ from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError, suggestion
 from duckboot.request.spec import Spec
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 
 T = TypeVar("T")
 SOURCE = "duckboot_source"  # the alias of the source, which as an expression is its whole row
 _COLLECTING = ("list", "array_agg", "histogram", "string_agg")  # aggregates whose value is not a number
 
 
-@dataclass(frozen=True)
+@record
 class Metric:
     """One planned metric: its terms, the expression that combines them, and what its text tells of it."""
 
@@ -167,7 +168,7 @@ def round_like_duckdb(value: float | None, decimals: int | None) -> float | None
     return math.copysign(math.floor(abs(value) * 10.0**decimals + 0.5), value) / 10.0**decimals + 0.0
 
 
-@dataclass(frozen=True)
+@record
 class Plan:
     """A request's planned metrics, and the layout of all the columns that they need."""
 
@@ -198,7 +199,7 @@ class Plan:
         ]
 
 
-@dataclass(frozen=True)
+@record
 class _PlanInputs:
     """All that a plan depends on. Requests that agree on these share one cached plan."""
 

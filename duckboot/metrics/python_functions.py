@@ -5,7 +5,6 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -13,6 +12,7 @@ import pyarrow as pa
 
 from duckboot.request import limits
 from duckboot.request.errors import UsageError, suggestion
+from duckboot.support.records import record
 
 Library = Literal["arrow", "pandas", "polars", "numpy"]
 
@@ -26,7 +26,7 @@ _ANNOTATIONS: dict[Library, str] = {
 _WRONG_FORM = (AttributeError, KeyError, IndexError, TypeError)
 
 
-@dataclass(frozen=True)
+@record
 class Form:
     """The kind of object that a Python function is handed: a table, an array or a series of one library."""
 

@@ -5,7 +5,6 @@ FILTER on its own window's mark, so that one pass over the events serves them al
 """
 
 import re
-from dataclasses import dataclass
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
@@ -24,6 +23,7 @@ from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
 from duckboot.request.times import DAY, TimeWindow
+from duckboot.support.records import record
 
 BEFORE = "duckboot_before"  # marks a row of the pre-period
 
@@ -107,7 +107,7 @@ def groups_by_time(spec: Spec, by: str) -> bool:
     return bool(spec.population.exposed_at and re.search(rf"\b{SINCE}\b", by, re.IGNORECASE))
 
 
-@dataclass(frozen=True)
+@record
 class RowMarks:
     """The columns that mark each metric's rows, where the rows hold other windows or a pre-period too."""
 

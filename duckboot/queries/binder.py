@@ -25,13 +25,14 @@ from duckboot.queries.resolver.calls import expand_own_aggregates
 from duckboot.queries.resolver.catalog import Catalog
 from duckboot.queries.resolver.parsing import quote_sql
 from duckboot.queries.resolver.tables import UnitColumns
+from duckboot.support.records import record
 
 # This is the reason for refusing a query in which an aggregate of all units flows back to the rows of one.
 FEEDBACK = "A unit's rows are set against a figure from the whole sample, which each resample would change."
 _CTE_NAME = re.compile(r"duckboot_(?:step|groups)\d+")
 
 
-@dataclass(frozen=True)
+@record
 class SampledTable:
     """A stored table that has the unit, as it stands before any filter."""
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
@@ -27,13 +27,14 @@ from duckboot.queries.resolver.calls import (
 from duckboot.queries.resolver.parsing import Refusal
 from duckboot.queries.resolver.scope import item_name
 from duckboot.queries.resolver.tables import UnitKind
+from duckboot.support.records import record
 
 # Functions that need no brackets, such as current_date, are parsed as columns. Their names begin like this.
 _BRACKETLESS_PREFIXES = ("current_", "local", "session_user", "user")
 _UNEXPANDABLE_STAR = "The columns of a * or a COLUMNS cannot be listed."
 
 
-@dataclass(frozen=True)
+@record
 class ExpressionBinder:
     """Binds the expressions of one clause, by the names that the clause can see."""
 
@@ -198,7 +199,7 @@ def _star_columns(node: Node, scope: Scope) -> Iterator[tuple[StarColumn, re.Mat
             yield output, match if star.pattern else None
 
 
-@dataclass(frozen=True)
+@record
 class BoundSelect:
     """A SELECT with its clauses bound, and with its `*`, its positions in GROUP BY and GROUP BY ALL written out."""
 

@@ -1,7 +1,5 @@
 """Plans a query that cannot be taken apart, so that the whole of it can be run again on halves of the units."""
 
-from dataclasses import dataclass
-
 from duckboot.metrics import syntax
 from duckboot.metrics.spelling import strip_rounding
 from duckboot.metrics.syntax import Node
@@ -17,9 +15,10 @@ from duckboot.queries.resolver.tables import UnitColumns, UnitKind
 from duckboot.queries.resolver.values import Rows, ValueFacts, merged
 from duckboot.request.errors import quote_names, suggestion
 from duckboot.request.query import QueryRequest
+from duckboot.support.records import record
 
 
-@dataclass(frozen=True)
+@record
 class HalvesPlan:
     """A query whose every table is resolved, with what is known of the columns of its result."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 
 from duckboot.metrics import syntax
@@ -40,9 +40,10 @@ from duckboot.queries.unit_checks import (
 )
 from duckboot.request.query import QueryRequest
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 
 
-@dataclass(frozen=True)
+@record
 class QueryPlan:
     """A query taken apart into the aggregations to resample, which its binder holds, and the query over them."""
 

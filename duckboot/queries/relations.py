@@ -6,12 +6,13 @@ result because of their measures, as a HAVING or a top ten does.
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import Enum
 
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 from duckboot.support.sql_text import literal
 
 UNIT = "duckboot_unit"  # the column that we add to rows within a unit, to say which unit
@@ -31,7 +32,7 @@ class UnitLevel(Enum):
     ABOVE = "above"  # they are worked out from aggregations across units
 
 
-@dataclass(frozen=True)
+@record
 class QueryColumn:
     """What is known of one column of a bound query."""
 
@@ -44,7 +45,7 @@ class QueryColumn:
     decimals: int | None = None  # the places that a column of the result is rounded to; resamples are not rounded
 
 
-@dataclass(frozen=True)
+@record
 class RowDependence:
     """How the set of a query's rows, as opposed to their values, depends on the sample."""
 
@@ -56,7 +57,7 @@ class RowDependence:
         return RowDependence(self.counts | other.counts, self.deciding | other.deciding, self.unlinked | other.unlinked)
 
 
-@dataclass(frozen=True)
+@record
 class BoundQuery:
     """A rewritten query, and what is known of its rows. Within a unit it has the column UNIT after its `columns`."""
 
@@ -73,7 +74,7 @@ class BoundQuery:
         return replace(self, columns=tuple(replace(column, name=name, direct=None) for column, name in pairs))
 
 
-@dataclass(frozen=True)
+@record
 class Aggregation:
     """A GROUP BY across units. Its table has a row for each group, with GROUP, the labels and the measures."""
 
@@ -132,7 +133,7 @@ def measure_name(position: int) -> str:
     return f"duckboot_measure{position}"
 
 
-@dataclass(frozen=True)
+@record
 class StarColumn:
     """One of the columns that `*` stands for."""
 
@@ -141,7 +142,7 @@ class StarColumn:
     tables: frozenset[str]  # the user's name for its table; a column that USING has merged has two
 
 
-@dataclass(frozen=True)
+@record
 class Binding:
     """A table in FROM, under an alias that is unique in the whole query."""
 
@@ -164,7 +165,7 @@ class Binding:
         return {column.name.lower(): column for column in self.relation.columns}
 
 
-@dataclass(frozen=True)
+@record
 class Scope:
     """The names that a clause can see."""
 
@@ -202,7 +203,7 @@ class Scope:
         return is_here or bool(self.outer and self.outer.has_table(name))
 
 
-@dataclass(frozen=True)
+@record
 class UnitEquality:
     """A condition that sets one part of the unit equal in two tables."""
 
@@ -210,7 +211,7 @@ class UnitEquality:
     aliases: frozenset[str]
 
 
-@dataclass(frozen=True)
+@record
 class SampleJoin:
     """A join of two sides that both have units. Each of its rows must hold the same unit on both sides."""
 
@@ -218,7 +219,7 @@ class SampleJoin:
     units: tuple[Node, Node]
 
 
-@dataclass(frozen=True)
+@record
 class FromClause:
     """A bound FROM clause, or one side of a join, and what is known of its rows."""
 

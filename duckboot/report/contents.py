@@ -1,16 +1,17 @@
 """A report's contents are its overview, its parts and the notes that they share. Each renderer walks through them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from duckboot.report.footnotes import Footnotes, NotedRow, gather_footnotes
 from duckboot.report.overview import Overview, overview_of
 from duckboot.report.readout import Readout
 from duckboot.report.sheet import Exhibit, Part, parts_of
 from duckboot.request.errors import count_noun
+from duckboot.support.records import record
 
 
-@dataclass(frozen=True)
+@record
 class ReportContents:
     """This holds all that a report says, in order. `omission` is a sentence on the parts that are not shown."""
 

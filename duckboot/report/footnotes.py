@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from duckboot.notes import Note, distinct_sentences
 from duckboot.notes.flags import FLAGS
 from duckboot.report.wording import list_names, prose
 from duckboot.request.errors import count_noun
+from duckboot.support.records import record
 
 MOST_NAMED = 3  # metrics, groups or experiments that one note names
 MOST_WORDINGS = 3  # of one code of note; with more, cautions share a footnote and routine notes are folded away
@@ -37,7 +38,7 @@ class NotedRow(NamedTuple):
         return self.part, self.metric, self.series
 
 
-@dataclass(frozen=True)
+@record
 class Footnote:
     """A Footnote is text about some rows, which `rows` gives by position and `scope` in words.
 
@@ -65,7 +66,7 @@ class Footnote:
         return f"{self.lead} {self.text}"
 
 
-@dataclass(frozen=True)
+@record
 class Footnotes:
     """Footnotes are all of a report's notes. Of the routine ones, a few are shown as `counts` and the rest `folded`."""
 

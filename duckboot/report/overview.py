@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -17,6 +17,7 @@ from duckboot.report.sheet import Part
 from duckboot.report.summary.decisions import bears_on_decision, decide_each
 from duckboot.report.summary.doubts import has_failed_check
 from duckboot.report.wording import NO_SPAN, Span, decimal_places, extent, label, list_names, percent
+from duckboot.support.records import record
 
 FAILED, HEALTHY, ENDED = "no result", "ok", "ended"
 IN_DOUBT, RUNNER_UP = "ship, in doubt", "runner-up"
@@ -25,7 +26,7 @@ _SHIP_BY_TONE = {"good": "ship", "caution": IN_DOUBT, "clear": RUNNER_UP}
 _WORST_FIRST = (FAILED, "invalid", "reject", "worse", IN_DOUBT, "inconclusive", "continue", RUNNER_UP, "ship")
 
 
-@dataclass(frozen=True)
+@record
 class OverviewRow:
     """An OverviewRow says how one variant of one experiment stands. `part` is the position of its detail."""
 
@@ -54,7 +55,7 @@ class OverviewRow:
         return cells | {"why": self.why, "health": self.health}
 
 
-@dataclass(frozen=True)
+@record
 class Overview:
     """An Overview has the rows, the worst first, and the name of their intervals, such as "95% interval"."""
 

@@ -21,6 +21,7 @@ from duckboot.report.wording import (
     percent,
     probability,
 )
+from duckboot.support.records import record
 
 _TONES = {"better": "good", "non_inferior": "good", "worse": "bad", "higher": "clear", "lower": "clear"}
 ALL = "(all)"
@@ -32,7 +33,7 @@ def doubtful_flags(row: Any) -> list[str]:
     return [flag for flag in row.flags if not FLAGS[flag].casts_no_doubt]
 
 
-@dataclass(frozen=True)
+@record
 class DisplayColumn:
     """A table for people has these columns. `key` picks a column's cell from a line's cells."""
 
@@ -42,7 +43,7 @@ class DisplayColumn:
     spare: int = 0  # where room is short, the column with the highest goes first; 0 always stays
 
 
-@dataclass(frozen=True)
+@record
 class Standing:
     """A Standing is one arm's entry in a ranking of all arms: its chance of being best, and its cells."""
 

@@ -1,7 +1,7 @@
 """A Sheet holds all that a page says about one result, in the order in which it is read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import pyarrow as pa
@@ -15,9 +15,10 @@ from duckboot.report.summary import Summary
 from duckboot.report.wording import Sentence, isolate_name, label, visible
 from duckboot.results.result_rows import OnDemand, ReportFacts, ResultRows
 from duckboot.results.rows import by_columns
+from duckboot.support.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Sheet:
     """A Sheet is the content of a page, free of any format. `filter` says which rows were used."""
 
@@ -67,7 +68,7 @@ def _glossary(readout: Readout, pictured: Sequence[Chapter]) -> list[str]:
     return sentences
 
 
-@dataclass(frozen=True)
+@record
 class Exhibit:
     """An Exhibit is one result, or any Arrow table, among those that a command reports.
 
@@ -91,7 +92,7 @@ class Exhibit:
         return self.rows.to_arrow() if isinstance(self.rows, ResultRows) else self.rows
 
 
-@dataclass(frozen=True)
+@record
 class Part:
     """A Part of a report is one analysis or one experiment. It has a `readout`, a `failure`, or only a `table`.
 

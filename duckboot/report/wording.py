@@ -3,10 +3,10 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from duckboot.request.errors import count_noun
+from duckboot.support.records import record
 
 MISSING = "n/a"
 _LEAST_PROBABILITY = 0.001  # the least that three decimal places show
@@ -196,7 +196,7 @@ def _finite_ends(span: Span) -> list[float]:
 TONES_BY_URGENCY = ("bad", "caution", "good", "clear", "unclear")  # the tones, from the one that most needs a reader
 
 
-@dataclass(frozen=True)
+@record
 class Sentence:
     """A report says one thing in a Sentence: a `claim` in bold, then its `detail`, coloured by its `tone`."""
 

@@ -1,11 +1,10 @@
 """The regular calendar that a set of periods lies on, and which of its missing periods are empty ones."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.special import betaln
 
 from duckboot.support.arrays import Floats, Integers
+from duckboot.support.records import record
 
 HOUR, DAY, YEAR = 3600, 86_400, 31_556_952
 _STEPS = (YEAR, YEAR / 4, YEAR / 12, 7 * DAY, DAY, HOUR, 1800, 900, 600, 300, 60, 1)
@@ -15,7 +14,7 @@ _UNLIKELY = 0.001  # the chance below which a run of missing periods is taken fo
 _MANY_GAPS = 10  # from so many, the shortest gap may itself be the calendar's step
 
 
-@dataclass(frozen=True)
+@record
 class Calendar:
     """Where a series' moments lie on a regular calendar, whose other periods are empty ones."""
 

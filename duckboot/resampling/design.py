@@ -18,6 +18,7 @@ from duckboot.resampling.seeds import Seeds, Stream
 from duckboot.resampling.time_series import Blocks, without_season
 from duckboot.support.arrays import Floats, Integers, concatenate_parts, spans
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 
 _KERNEL_ROUNDING = 1e-13  # the error of a weighted sum, as a share of the sum of its terms' absolute values
 
@@ -171,7 +172,7 @@ class Member:
         return by_cell, None if order is None else cell_of_row[order]
 
 
-@dataclass(frozen=True)
+@record
 class Stratum:
     """A run of a design's rows that is resampled apart from the others, by its own scheme."""
 
@@ -181,7 +182,7 @@ class Stratum:
     gamma_total: bool = False  # whether Bayesian weights must let the count of units vary
 
 
-@dataclass(frozen=True)
+@record
 class SeriesCorrection:
     """The block length, and the corrections to the variance, that the dependence along a series calls for."""
 
@@ -193,7 +194,7 @@ class SeriesCorrection:
     inflation: float = 1  # their variance over that of the blocks, where that is more
 
 
-@dataclass(frozen=True)
+@record
 class Sharing:
     """The settings on which several designs must agree, if a stratum is to get the same weights in them all."""
 

@@ -1,7 +1,7 @@
 """Linear and logistic regressions, fitted to rows, and moved from that fit to a resample's by the resample's sums."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations, combinations_with_replacement
 
 import numpy as np
@@ -10,11 +10,12 @@ from scipy.special import expit, logit
 
 from duckboot.resampling.leverage import redundant_predictors
 from duckboot.support.arrays import Floats, Integers, sums_by
+from duckboot.support.records import record
 
 _BLOCK_ROWS = 1 << 16  # that are worked on at once, so that no step needs another array as long as the data
 
 
-@dataclass(frozen=True)
+@record
 class ModelMatrix:
     """A regression's predictors X. A factor is held as each row's level, so it costs one array however many it has.
 
@@ -108,7 +109,7 @@ _RIDGE = 1e-10  # the share of the sample's information that is added to a resam
 _LOST = 1e6  # the factor on a coefficient's variance that shows it to rest on the ridge alone
 
 
-@dataclass(frozen=True)
+@record
 class FittedRows:
     """What a fit says of each of a block of rows. A separated row has zeros."""
 
@@ -117,7 +118,7 @@ class FittedRows:
     curvatures: Floats  # the second derivative
 
 
-@dataclass(frozen=True)
+@record
 class RegressionFit:
     """A fitted regression. Rows whose outcome a logistic fit predicts with certainty are `separated`."""
 

@@ -9,11 +9,10 @@ Units run along the last axis, and any leading axes are groups. `counts` says ho
 zeros there pad a short group.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from duckboot.support.arrays import Floats, Integers
+from duckboot.support.records import record
 
 # The shares of the variance that the working model may give to rows of a unit moving together.
 _CORRELATIONS = np.array([0, 0.01, 0.03, 0.08, 0.2, 0.45, 0.9])[:, None]
@@ -112,7 +111,7 @@ def satterthwaite(variances: Floats, degrees_of_freedom: Floats) -> Floats:
     return np.fmax(1 / (shares**2 / degrees_of_freedom).sum(axis=-1), degrees_of_freedom.min(axis=-1))
 
 
-@dataclass(frozen=True)
+@record
 class CoefficientInfluence:
     """Each unit's influence on some regression coefficients, and what the sample is worth for each of them.
 

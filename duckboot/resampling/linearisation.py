@@ -5,7 +5,7 @@ strata and dependence, so that their squares add up to a variance with known deg
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from duckboot.resampling.seeds import Stream
 from duckboot.resampling.time_series import cosine_terms
 from duckboot.support.arrays import Floats, Integers, concatenate_parts, spans
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 
 _MOST_DELETIONS = 500  # deletions, for a statistic that has to be evaluated afresh each time
 _NEGLIGIBLE = 0.001  # a leverage below which no correction makes a difference
@@ -25,7 +26,7 @@ _NUMERATOR_NOISE = 0.2  # the working variance of a ratio's numerator that does 
 _MOST_INFLATION = 4  # a cap on the correction to a variance, which has no bound as one unit takes all the weight
 
 
-@dataclass(frozen=True)
+@record
 class Jackknife:
     """The change in a design's estimates as each unit is left out in turn.
 
@@ -122,7 +123,7 @@ class Jackknife:
         return deletions, tuple(strata)
 
 
-@dataclass(frozen=True)
+@record
 class EffectiveSize:
     """How many equal, independent units one value's sample is worth. Each array has a number for each group."""
 
@@ -131,7 +132,7 @@ class EffectiveSize:
     inflation: Floats  # the factor by which the bootstrap's variance falls short
 
 
-@dataclass(frozen=True)
+@record
 class _Correction:
     """How one member's jackknife changes are corrected for leverage, and the effective sizes that result."""
 
@@ -141,7 +142,7 @@ class _Correction:
     influence: Floats | None = None  # in place of the jackknife's
 
 
-@dataclass(frozen=True)
+@record
 class Linearisation:
     """A design's estimates as sums of influences, with a variance that allows for leverage, strata and dependence."""
 

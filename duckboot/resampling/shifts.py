@@ -10,7 +10,6 @@ alone makes them noisier than fresh draws. `balancing_swaps` takes that noise ou
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from duckboot.resampling.draws import fresh_weights
 from duckboot.resampling.seeds import Seeds
 from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 
 _CACHE_VALUES = 1 << 17  # values in flight: few enough for the processor's cache
 # Up to so many cells a matrix product is faster than the transform, and than one that has to be padded.
@@ -166,7 +166,7 @@ def balanced_shifts(rng: np.random.Generator, length: int, size: int, count: int
     return Shifts(weights[:draws], count, single)
 
 
-@dataclass(frozen=True)
+@record
 class PoissonShifts:
     """Poisson resamples, made from shifted draws.
 
@@ -211,7 +211,7 @@ def _expected_squares(size: Any, cells: int) -> Any:
     return size + size * (size - 1) / cells
 
 
-@dataclass(frozen=True)
+@record
 class ResampleSizes:
     """How many of its `units` each group draws (`sizes`), and what that comes to on the group's circle."""
 
@@ -238,7 +238,7 @@ class ResampleSizes:
         return drawn.astype(int), np.sqrt(wanted / drawn)
 
 
-@dataclass(frozen=True)
+@record
 class ShuffledUnits:
     """The units of groups that can share draws, each group in its own random order round a circle of one length."""
 

@@ -5,13 +5,13 @@ the same past period in every series of the same span, so series that moved toge
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from duckboot.resampling.seeds import Seeds, Stream
 from duckboot.support.arrays import Floats, Integers
+from duckboot.support.records import record
 
 _SMALLEST_POOL = 1 << 13
 _PLACES_A_PERIOD = 50  # so that reading without replacement costs a total under 2% of its variance
@@ -29,7 +29,7 @@ def deviation_ratios(rng: np.random.Generator, count: int, degrees_of_freedom: f
     return np.sqrt(degrees_of_freedom / rng.chisquare(degrees_of_freedom, count))
 
 
-@dataclass(frozen=True)
+@record
 class Shocks:
     """Pools of shocks with a mean of 0 and a variance of 1. Each is written twice, so that a read can wrap."""
 

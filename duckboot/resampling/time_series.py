@@ -17,6 +17,7 @@ from duckboot.resampling.calendars import DAY
 from duckboot.resampling.draws import batch_sizes, count_picks, pair_products
 from duckboot.resampling.iid import IidSampler
 from duckboot.support.arrays import Floats, Integers
+from duckboot.support.records import record
 
 _MOST_BIAS = 1.2  # the factor by which cosine waves may fall short of the long-run variance, and still be used
 _FEWEST_TERMS = 4  # cosine waves that are used whatever their bias, since a t on fewer says next to nothing
@@ -44,7 +45,7 @@ def lagged_products(rows: Floats, max_lag: int, circular: bool) -> Floats:
     return np.fft.irfft(np.einsum("ipf,jpf->ijf", earlier, later), size)[..., : max_lag + 1]
 
 
-@dataclass(frozen=True)
+@record
 class BlockDependence:
     """The summary of a series' autocovariances that sets its block length.
 
@@ -90,7 +91,7 @@ def measure_dependence(series: Floats) -> BlockDependence:
     return BlockDependence(float(2 * lags @ tapered / variance) if abs(variance) > _ZERO_VARIANCE else 0, n)
 
 
-@dataclass(frozen=True)
+@record
 class Persistence:
     """How much a series' slow movements limit what it can show. Each array has a value for each series."""
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from duckboot.resampling.calendars import DAY, HOUR, YEAR, longest_step
 from duckboot.support.arrays import Floats, Integers
+from duckboot.support.records import record
 
 _SAME_DAY = 4 * DAY  # how far a weekend or a holiday may move a month's date
 _FEW_DATES = 4  # a series that keeps to so few dates of the month, such as the 1st and 15th, has no others
@@ -19,7 +20,7 @@ _DEEPEST = 24  # the most cycles that a rule looks back over
 _HARMONICS = 6  # of a year; a day that has too many periods for a level each gets twice as many
 
 
-@dataclass(frozen=True)
+@record
 class Cycle:
     """A stretch after which a series may repeat itself, such as a week."""
 

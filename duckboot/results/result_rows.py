@@ -1,7 +1,7 @@
 """The rows of a result, with the request that they answer."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import Any, Self
 
@@ -16,11 +16,12 @@ from duckboot.results.rows import REPLICATE_COLUMNS, ROWS, Comparison, Fan, R, b
 from duckboot.results.wide import records, wide_table
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 
 _COPIED_REPLICATES = 4_000_000  # the values, 32 MB of them, past which a copy leaves out the replicates of later rows
 
 
-@dataclass(frozen=True)
+@record
 class OnDemand:
     """These functions make the parts of a result that are costly, and so are made only if they are asked for."""
 
@@ -29,7 +30,7 @@ class OnDemand:
     distribution: Callable[[int], dict[str, Floats]]  # by column, those behind one row's interval
 
 
-@dataclass(frozen=True)
+@record
 class ReportFacts:
     """These are what a report needs to know of a result besides its table. A position is that of a long row."""
 

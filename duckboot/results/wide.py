@@ -1,7 +1,6 @@
 """The shape that `wide` gives: a row for each group, with every metric's estimate and bounds side by side."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,12 +10,13 @@ from duckboot.notes import distinct_sentences
 from duckboot.request.errors import UsageError
 from duckboot.results.listing import python_value
 from duckboot.results.rows import Interval
+from duckboot.support.records import record
 
 ENDINGS = ("", "_low", "_high")
 _TAIL = ("flags", "note")
 
 
-@dataclass(frozen=True)
+@record
 class WideRow:
     """A wide row joins one group's long rows, of which there is one for each metric."""
 

@@ -8,9 +8,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from duckboot.support.arrays import Floats, Integers
+from duckboot.support.records import record
 
 
-@dataclass(frozen=True)
+@record
 class GatheredPoints:
     """These are the values of one arm's ordered statistic, in a single list in place of a list for each cell."""
 

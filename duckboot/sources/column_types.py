@@ -19,6 +19,7 @@ from duckboot.request.file_options import FileOptions
 from duckboot.request.times import time_zone
 from duckboot.sources import totals
 from duckboot.sources.names import Source
+from duckboot.support.records import record
 from duckboot.support.sql_text import failure, identifier, literal
 
 MISSING = ("NA", "N/A", "n/a", "na", "#N/A", "#NA", "<NA>", "NULL", "null", "Null", "None", r"\N")
@@ -44,7 +45,7 @@ _LONG_FRACTION = re.compile(r"\d+\.\d{8,}|\d{8,}\.\d+")  # a DOUBLE holds any ot
 _MAY_FIT_A_FORMAT = re.compile(r"\d|(?i:\b(?:true|false|t|f|yes|no)\b|nan|inf)")
 
 
-@dataclass(frozen=True)
+@record
 class ValueFormat:
     """One way in which a file writes numbers, dates or booleans: how to recognise it, and how to convert it."""
 
@@ -94,7 +95,7 @@ class TextColumn:
         return f"regexp_full_match({self.trimmed}, {literal(self.format.pattern)})"
 
 
-@dataclass(frozen=True)
+@record
 class UntypedTable:
     """A table whose columns, or some of them, are still text."""
 

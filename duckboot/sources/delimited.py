@@ -8,7 +8,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib.util import find_spec, module_from_spec
 from itertools import chain, groupby, islice, takewhile
 from operator import attrgetter
@@ -24,6 +24,7 @@ from duckboot.sources import folders, totals
 from duckboot.sources.column_types import MISSING, TEXT, TextColumn, UntypedTable, typed_source
 from duckboot.sources.names import Source
 from duckboot.sources.paths import File, paths_sql, temporary_copy
+from duckboot.support.records import record
 from duckboot.support.sql_text import literal
 
 _LINES_EXAMINED = 60  # at each end of a file
@@ -44,7 +45,7 @@ _parser.field_size_limit(_LONGEST_LINE)
 ParserError = _parser.Error
 
 
-@dataclass(frozen=True)
+@record
 class DelimitedFile:
     """A text file whose delimiter and header have been found."""
 

@@ -2,13 +2,13 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 
 import duckdb
 
 from duckboot.notes import Note
 from duckboot.request.errors import UsageError
 from duckboot.support import private
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier, literal
 from duckboot.support.versions import unguarded_stream
 
@@ -22,7 +22,7 @@ _NAME_PART = r'"(?:[^"]|"")+"|[^."]+'
 _ONE_SELECT = "source must be a table, a file or one SELECT query, with no other statement."
 
 
-@dataclass(frozen=True)
+@record
 class Source:
     """Something that SQL can select from, with what is known of its rows before they are read."""
 

@@ -12,12 +12,12 @@ import sys
 import weakref
 from collections import deque
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 from duckboot.request.errors import DuckbootError, UsageError
+from duckboot.support.records import record
 from duckboot.support.sql_text import literal
 from duckboot.support.versions import as_globbed
 
@@ -47,7 +47,7 @@ _SIGNATURE_BYTES = 100
 _BLOCK_BYTES = 1 << 16
 
 
-@dataclass(frozen=True)
+@record
 class File:
     """A local file, which may be compressed, or a temporary copy that goes by its original's name."""
 

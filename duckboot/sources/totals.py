@@ -6,7 +6,6 @@ A label alone never removes a row, since Total is also a company and SoMa a dist
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import takewhile
 from typing import Literal
 
@@ -14,6 +13,7 @@ import duckdb
 
 from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier, literal
 
 # Labels that nearly always mean a total.
@@ -41,7 +41,7 @@ Verdict = Literal["total", "in doubt", "data"]
 DecimalMarks = dict[str, str]  # the decimal mark of each column of numbers
 
 
-@dataclass(frozen=True)
+@record
 class FileEnd:
     """The first or the last rows of a file, which is where a total would stand."""
 
@@ -71,7 +71,7 @@ class FileEnd:
         return cursor.execute(f"SELECT count(*) FROM {self.reader} WHERE {condition}").fetchall()[0][0]
 
 
-@dataclass(frozen=True)
+@record
 class SuspectFigure:
     """One number of a row that may be a total, with a summary of the other values in its column."""
 
@@ -113,7 +113,7 @@ class SuspectFigure:
         return self.smallest < self.largest and math.isclose(self.value, mean, abs_tol=tolerance)
 
 
-@dataclass(frozen=True)
+@record
 class _SuspectRows:
     """The rows that a SQL condition picks as possible subtotals, with the verdict on them."""
 

@@ -40,6 +40,7 @@ from duckboot.metrics.windows import rival_clocks
 from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier, literal
 from duckboot.warehouses.dialects import Dialect
 from duckboot.warehouses.functions import in_one_type
@@ -68,7 +69,7 @@ _OPERATIONS = (
 _WHOLE_SECONDS, _FINE_TIME = ("2024-01-10 10:00:00", "2024-07-07 23:59:59"), "2026-03-08 06:59:59.999999"
 
 
-@dataclass(frozen=True)
+@record
 class WarehouseBinder(Binder):
     """Binds the stage to events and any assignments in a warehouse, where the user's text is translated.
 

@@ -4,11 +4,12 @@ A spelling is a template over SQL that is already bracketed. One named `name:KIN
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from sqlglot import exp
 
 from duckboot.request.errors import UsageError, suggestion
+from duckboot.support.records import record
 
 # Hashes are seeded, so that arms which were drawn with the engine's plain hash do not line up with the buckets.
 _SEED = 7_238_801_457
@@ -79,7 +80,7 @@ STANDARD = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Dialect:
     """A warehouse's SQL: its templates in `own` override or add to those of `STANDARD`."""
 

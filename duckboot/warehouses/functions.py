@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from duckboot.request.errors import UsageError
+from duckboot.support.records import record
 from duckboot.warehouses.dialects import Dialect
 from duckboot.warehouses.values import CURE, NUMBERS, TIMES, UNKNOWN, Value, ask_duckdb, cast, double, kind_of, scale_of
 
@@ -13,7 +14,7 @@ _PERIODS = ("year", "quarter", "month", "week", "day", "hour", "minute")
 _PARTS = ("year", "quarter", "month", "day", "hour", "minute")
 
 
-@dataclass(frozen=True)
+@record
 class FunctionCall:
     """A call of one of DuckDB's functions or operators, whose arguments (`values`) are already translated."""
 

@@ -1,6 +1,6 @@
 """The sample of ids that `ids/sampling.py` describes, spelt in a warehouse's SQL."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -13,6 +13,7 @@ from duckboot.ids.columns import candidates, checks_ids
 from duckboot.ids.sampling import PROBE_ONE_IN, shares_query
 from duckboot.metrics.plan import plan
 from duckboot.support import private
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier, literal
 from duckboot.warehouses.dialects import LARGEST
 from duckboot.warehouses.printing import WarehousePrinter
@@ -49,7 +50,7 @@ def sampled_ids(
     return (shares, pa.concat_tables(samples)) if samples else (None, None)
 
 
-@dataclass(frozen=True)
+@record
 class _WarehouseSampler:
     """Counts and draws the candidates of `rows`, which has them as _id0, _id1 and so on, beside the `inputs`."""
 

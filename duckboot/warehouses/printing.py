@@ -10,7 +10,7 @@ It is one statement, so that all its parts see the same rows. With `heterogeneit
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import IntEnum
 
 import pyarrow as pa
@@ -23,6 +23,7 @@ from duckboot.cells.segments import SEGMENTS, rest_buckets
 from duckboot.metrics import syntax
 from duckboot.request import limits
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 from duckboot.warehouses.dialects import LARGEST, Dialect
 from duckboot.warehouses.translation import Operation, Translator
 from duckboot.warehouses.values import (
@@ -50,7 +51,7 @@ class SentRowKind(IntEnum):
     STRATUM = 3  # a stratum's units in the whole source
 
 
-@dataclass(frozen=True)
+@record
 class RowsOrUnits:
     """The rows or the units of a statement: their table, the steps up to it, and the clauses that give the columns."""
 
@@ -60,7 +61,7 @@ class RowsOrUnits:
     clauses: list[str]
 
 
-@dataclass(frozen=True)
+@record
 class WarehousePrinter:
     """Writes a cell plan in a warehouse's SQL. `plan.rounded` must name every quantile's list, of rows or of units."""
 

@@ -1,7 +1,6 @@
 """DuckDB's SQL from the rows that a warehouse sent to the engine's cells."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -12,6 +11,7 @@ from duckboot.cells.plan import CellPlan, Dates
 from duckboot.cells.points import PointPrinter
 from duckboot.cells.printing import GROUPS, CellPrinter, groups_cte, over_units, stratum_name
 from duckboot.cells.reduction import LABEL, Reduction, units_by_look
+from duckboot.support.records import record
 from duckboot.support.sql_text import failure
 from duckboot.warehouses.printing import SentRowKind
 from duckboot.warehouses.values import Value
@@ -40,7 +40,7 @@ def typed(name: str, sent: pa.Table, values: Mapping[str, Value]) -> str:
     return select([f"* REPLACE ({', '.join(casts)})" if casts else "*"], f"FROM {name}")
 
 
-@dataclass(frozen=True)
+@record
 class SentRowsReader:
     """Writes DuckDB's SQL that makes cells of the table `SENT` and of the tables that `windows_name` names."""
 

@@ -1,7 +1,7 @@
 """What a request may ask of a warehouse, and the queries that it takes there, in order."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -29,6 +29,7 @@ from duckboot.request.spec import Spec
 from duckboot.sources import Source
 from duckboot.support import private
 from duckboot.support.messages import without_credentials
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier
 from duckboot.warehouses.binder import StagedPopulation
 from duckboot.warehouses.dialects import Dialect
@@ -43,7 +44,7 @@ from duckboot.warehouses.translation import Operation, Translator
 from duckboot.warehouses.values import Fetch, Relation, ask_duckdb, integer
 
 
-@dataclass(frozen=True)
+@record
 class Reduced:
     """Holds all that a warehouse sent for a request, so that the run has no further use for the connection."""
 

@@ -8,13 +8,14 @@ cut a result short would not show on so few rows, so they are read from the cata
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import duckdb
 
 from duckboot.request.errors import DuckbootError
 from duckboot.support import private
+from duckboot.support.records import record
 from duckboot.support.sql_text import literal
 from duckboot.warehouses.dialects import Dialect
 from duckboot.warehouses.sessions import Session
@@ -41,7 +42,7 @@ _READ_LETTERS = ("lower", "upper", "length", "strpos", "left", "substr", "substr
 _PROBES_A_QUERY = 50
 
 
-@dataclass(frozen=True)
+@record
 class Probe:
     """An operation on a few rows, and DuckDB's answer for each row. An aggregate has one answer for them all."""
 

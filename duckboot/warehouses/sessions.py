@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from duckboot.request.errors import DuckbootError, UsageError, quote_names
 from duckboot.support.messages import without_credentials
+from duckboot.support.records import record
 from duckboot.warehouses import INSTALL
 from duckboot.warehouses.dialects import CLICKHOUSE, DIALECTS, POSTGRES, SPARK, TRINO, Dialect, find_dialect
 
@@ -40,7 +41,7 @@ _FAILURES = {
 logger = logging.getLogger("duckboot")
 
 
-@dataclass(frozen=True)
+@record
 class Session:
     """Runs statements on a warehouse's connection, whichever driver made it."""
 

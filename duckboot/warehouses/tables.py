@@ -21,6 +21,7 @@ from duckboot.metrics.numbers import checked_amount, checked_covariate
 from duckboot.metrics.plan import SOURCE
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.request.spec import Spec
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier
 from duckboot.warehouses.dialects import Dialect
 from duckboot.warehouses.sessions import Session
@@ -63,7 +64,7 @@ _CONVERTED = {
 _WRITING = (exp.DML, exp.DDL, exp.Command, exp.Into, exp.Lock)
 
 
-@dataclass(frozen=True)
+@record
 class WarehouseTable:
     """A table or query in a warehouse, with what is known of its columns."""
 

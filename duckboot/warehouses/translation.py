@@ -7,7 +7,7 @@ may mean something else there.
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 
 from duckboot.metrics import syntax
@@ -15,6 +15,7 @@ from duckboot.metrics.groups import UNSTEADY
 from duckboot.metrics.spelling import canonical_name, is_aggregate
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import DuckbootError, UsageError
+from duckboot.support.records import record
 from duckboot.warehouses.dialects import Dialect
 from duckboot.warehouses.functions import AGGREGATES, FOLLOW_THEIR_ARGUMENTS, FUNCTIONS, ORDERING, FunctionCall
 from duckboot.warehouses.values import CURE, NUMBERS, UNKNOWN, Value, ask_duckdb, cast, constant, scale_of
@@ -30,7 +31,7 @@ _NUMBER = "duckboot_number"
 _GUESSED_DIGITS = re.compile(r"\(38,([6-9]|\d\d)\)")
 
 
-@dataclass(frozen=True)
+@record
 class Operation:
     """A function, cast or aggregate that has been translated, kept so that the server can be tried on it."""
 
@@ -45,7 +46,7 @@ def argument_name(place: int | str) -> str:
     return f"duckboot_part{place}_"
 
 
-@dataclass(frozen=True)
+@record
 class Translator:
     """Rewrites DuckDB's expressions in a warehouse's SQL. Call it with an expression's text to get its value."""
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import Literal
 
@@ -13,6 +13,7 @@ import pyarrow as pa
 from duckboot.cells.clauses import grouped, select, statement, subquery
 from duckboot.request.errors import UsageError
 from duckboot.support import private
+from duckboot.support.records import record
 from duckboot.warehouses.dialects import Dialect
 
 UNKNOWN = "UNKNOWN"  # the type of a column where there is no warehouse to ask
@@ -34,7 +35,7 @@ def scale_of(type_name: str) -> int:
     return int(type_name.rstrip(")").partition(",")[2] or 0)
 
 
-@dataclass(frozen=True)
+@record
 class Value:
     """An expression in a warehouse's SQL, which needs no brackets round it, with the type that DuckDB would give it.
 
@@ -160,7 +161,7 @@ def text_of(value: Value, dialect: Dialect) -> str:
 _SENT = {pa.string(): "VARCHAR", pa.int64(): "INTEGER", pa.float64(): "DOUBLE"}
 
 
-@dataclass(frozen=True)
+@record
 class Relation:
     """A named step of a statement. Its columns are qualified, since ClickHouse takes a bare name for an alias."""
 
@@ -219,7 +220,7 @@ def literal_table(name: str, table: pa.Table, dialect: Dialect) -> Relation:
     return Relation(name, values, [f"FROM {given}", dialect.spell("fence")])
 
 
-@dataclass(frozen=True)
+@record
 class Fetch:
     """A statement for the warehouse, with the schema in which its rows arrive."""
 

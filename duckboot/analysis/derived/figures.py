@@ -1,7 +1,6 @@
 """This runs a function of the inputs on all their draws, and hands its figures to the builder of intervals."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from duckboot.inference.flag_rules import GroupNote
 from duckboot.request.spec import Inference
 from duckboot.resampling.batch import uniform_or_split
 from duckboot.support.arrays import Floats, Integers
+from duckboot.support.records import record
 
 FigureFunction = Callable[[Floats], Floats]  # from [group, slot, draw] to [figure, draw], with NaN for no value
 
@@ -33,7 +33,7 @@ _DRAW_ROUNDING = 1e-9  # the same for resamples, whose sums are rougher
 _MAGNITUDE = 100  # SQL's arithmetic is taken to involve figures of up to so many times its result
 
 
-@dataclass(frozen=True)
+@record
 class DrawnFigures:
     """These are a function's figures on every draw of its inputs. A figure is known by its position among them."""
 

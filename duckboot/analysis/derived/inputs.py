@@ -4,7 +4,6 @@ Each input has a row of draws: its resamples, then the jackknife's deletions, an
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -24,6 +23,7 @@ from duckboot.resampling.seeds import Stream, generator
 from duckboot.results.rows import Interval
 from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 
 DELETIONS = 400  # the jackknife deals the units into so many sets at random, and deletes each set in turn
 BLOCKING_FLAGS = ("invalid_bootstrap", "invalid_design", "not_finite")  # those of an input whose error is unknown
@@ -45,7 +45,7 @@ class Address(NamedTuple):
     arm: str | None
 
 
-@dataclass(frozen=True)
+@record
 class Input:
     """An input is one aggregate in one group and arm."""
 
@@ -55,7 +55,7 @@ class Input:
     is_read: bool = True  # if not, it is a count of rows that tells only whether its group is there
 
 
-@dataclass(frozen=True)
+@record
 class DrawnInputs:
     """These are all the inputs with their draws. Each group has `slots` of them, one after another."""
 

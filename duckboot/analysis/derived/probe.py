@@ -10,7 +10,6 @@ which takes about 8 √G draws. That is enough if every figure has a leading inp
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from duckboot.resampling.seeds import Stream, generator
 from duckboot.results.rows import Interval
 from duckboot.support.arrays import Floats, Integers, spans
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 
 _LEADING_SHARE = 0.2  # of a figure's variance: an input that holds less does not stand for the figure
 _DEALINGS = 4  # the sets that each input is in: its row, its column and its two diagonals in a square
@@ -27,7 +27,7 @@ _KIND_WIDTH = 0.01  # in 1 / degrees of freedom, within which a set's inputs agr
 _ROUNDING = 1e-12  # a move under this share of the figure is none
 
 
-@dataclass(frozen=True)
+@record
 class BlackBox:
     """A black box is the function from inputs to figures, which can only be run, with its values on the sample."""
 
@@ -56,7 +56,7 @@ class BlackBox:
         return inputs
 
 
-@dataclass(frozen=True)
+@record
 class Reliance:
     """A reliance says how far each figure moves when each of some inputs is raised by its standard error."""
 
@@ -75,7 +75,7 @@ class Reliance:
         return Reliance(self.variance + squares.sum(axis=1), np.maximum(largest, self.largest), leader)
 
 
-@dataclass(frozen=True)
+@record
 class Sensitivity:
     """A sensitivity holds all that probing has shown of the figures. Each array has a value for each figure.
 
@@ -167,7 +167,7 @@ def _degrees_of_freedom(row: Interval) -> float:
 # Many inputs at once
 
 
-@dataclass(frozen=True)
+@record
 class _Sets:
     """These are the sets that the probed inputs are dealt into. Inputs are numbered by their place among `probed`."""
 

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from duckboot.resampling.seeds import Seeds
 from duckboot.samples.cells import Cells
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers
+from duckboot.support.records import record
 
 
 def run_in_agreeing_parts(work: Callable[[tuple[int, ...]], None], groups: int) -> None:
@@ -36,7 +37,7 @@ def run_in_agreeing_parts(work: Callable[[tuple[int, ...]], None], groups: int) 
             waiting += [part[positions] for positions in differing.parts()]
 
 
-@dataclass(frozen=True)
+@record
 class Batch:
     """Groups that have the same arms, and so can be worked out at once. The one arm of `ci` has the label None."""
 

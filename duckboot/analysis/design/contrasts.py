@@ -20,6 +20,7 @@ from duckboot.resampling.seeds import Seeds
 from duckboot.samples.sample import Sample, combine_arms
 from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 
 ArmLabels = tuple[str | None, ...]  # a variant's label and its control's, or None alone
 T = TypeVar("T")
@@ -46,7 +47,7 @@ class Memo:
         return result
 
 
-@dataclass(frozen=True)
+@record
 class Contrast:
     """The arms of one result row, variant first, with the notes of what it took to make them comparable."""
 

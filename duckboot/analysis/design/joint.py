@@ -4,7 +4,7 @@ A result's rows are each resampled on their own, with every shortcut that suits 
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby, islice
 from operator import attrgetter
 from typing import Any
@@ -29,12 +29,13 @@ from duckboot.resampling.seeds import Seeds, Stream, draw_cache
 from duckboot.samples.cells import Cells
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers, spans
+from duckboot.support.records import record
 
 _LINEAR_WIDTH = 64  # the values that a resample is taken to occupy when no metric needs its weights
 _ROWS_AT_ONCE = 1 << 20  # in all the designs that are drawn side by side, which bounds their memory
 
 
-@dataclass(frozen=True)
+@record
 class JointReplicates:
     """One result row's joint replicates. The first axis has the estimate, or the variant's and the control's."""
 
@@ -42,7 +43,7 @@ class JointReplicates:
     replicates: Floats  # [estimate, resample]
 
 
-@dataclass(frozen=True)
+@record
 class _CellPlaces:
     """These arrays give, for each of a group's cells, the number of the layout that it lies in and its row there."""
 

@@ -5,7 +5,7 @@ row's own resamples, and `lay_out_jointly` serves joint ones. They differ only i
 then call `_apply_sampling_rules` and `_sort_into_strata`, so a rule that is added there serves both.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from duckboot.resampling.design import Stratum
 from duckboot.resampling.seeds import Stream, generator
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers, spans, sums_by
+from duckboot.support.records import record
 
 _MOST_UNHASHED = 1 << 15  # units up to which those that several samples share stay apart, whatever that costs
 _NEARLY_SINGLE = 1.1  # units in an average bucket, below which buckets can be drawn beside single units
@@ -28,7 +29,7 @@ _NEARLY_SINGLE = 1.1  # units in an average bucket, below which buckets can be d
 _MADE_UP_KEYS = np.uint64(1 << 62)
 
 
-@dataclass(frozen=True)
+@record
 class DrawRule:
     """How a resample's weights are drawn, and whether its number of units may vary."""
 
@@ -42,7 +43,7 @@ class DrawRule:
         return "poisson" if self.random_count else self.scheme
 
 
-@dataclass(frozen=True)
+@record
 class Placement:
     """Where one sample's cells lie among a layout's rows."""
 
@@ -55,7 +56,7 @@ class Placement:
         return np.arange(cells) if self.rows is None else self.rows
 
 
-@dataclass(frozen=True)
+@record
 class Layout:
     """The rows that a resample draws, sorted into strata, with the place of each sample's cells among them."""
 
@@ -69,7 +70,7 @@ class Layout:
     notes: list[Note] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@record
 class _Rows:
     """A layout's rows before they are sorted into strata. Each array has a value for each row."""
 

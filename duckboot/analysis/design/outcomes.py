@@ -4,7 +4,6 @@ This is read from the data, so it holds however the metric is written. The rules
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,13 +12,14 @@ from duckboot.inference.events import Events
 from duckboot.inference.rule import FEW_EVENTS
 from duckboot.resampling.batch import uniform_or_split
 from duckboot.support.arrays import Floats
+from duckboot.support.records import record
 
 _MOSTLY_ALONE = 0.8  # the least number of buckets with events, for each event, at which buckets show the units' values
 # Relative tolerances for rounding: in one value, in a figure derived from many, and in a count found by division.
 _VALUE_ROUNDING, DERIVED_ROUNDING, _COUNT_ROUNDING = 1e-12, 1e-9, 1e-6
 
 
-@dataclass(frozen=True)
+@record
 class Outcomes:
     """A mean, a ratio or a total as the weighted average of its units' own values. Arrays are [group, cell]."""
 

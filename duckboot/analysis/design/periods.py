@@ -1,6 +1,6 @@
 """Time in the data: whether units are dates, whether arms are periods, and which periods a total has no rows in."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -18,6 +18,7 @@ from duckboot.results.rows import Comparison, Row
 from duckboot.samples.cells import Cells
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers
+from duckboot.support.records import record
 
 _BEFORE_ANY_DATE = 2.0**37  # seconds, which are added to a moment to make it positive
 _STRAYS = 0.05  # the share of an arm's rows, at each end, that may lie outside its run of dates
@@ -218,7 +219,7 @@ def all_arms(sample: Sample) -> list[Sample]:
     return arms
 
 
-@dataclass(frozen=True)
+@record
 class TotalCalendar:
     """The periods that a total is taken over, which include those in which it has no rows."""
 

@@ -1,6 +1,6 @@
 """One group's series on its calendar: which periods are known, which are empty, and which are no guide."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -17,6 +17,7 @@ from duckboot.resampling.batch import only_group
 from duckboot.resampling.calendars import long_absences
 from duckboot.resampling.timeline import Cycle, Timeline
 from duckboot.support.arrays import Floats, Integers
+from duckboot.support.records import record
 
 _LONGEST = 2200  # the latest periods that are read: six years of days, or thirteen weeks of hours
 _STRETCHES = 48  # at most, on which a metric's pooled value is set against its periods' own
@@ -47,7 +48,7 @@ def _regressors_and_cycles(timeline: Timeline, periods: bytes) -> tuple[Regresso
     return Regressors.of(len(timeline.times), known, timeline.seasons(known)), cycles
 
 
-@dataclass(frozen=True)
+@record
 class History:
     """The value of one group's metric in each past period of a calendar.
 

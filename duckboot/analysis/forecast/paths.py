@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
@@ -21,6 +20,7 @@ from duckboot.resampling.seeds import Stream
 from duckboot.resampling.shocks import Shocks
 from duckboot.resampling.timeline import Cycle
 from duckboot.support.arrays import Floats, Integers
+from duckboot.support.records import record
 
 _FEW_PERIODS = 20
 _SPIKE = 10  # times the spread of the other values, by which a spike lies beyond them
@@ -34,7 +34,7 @@ class TooShort(Exception):
     """A series has too few periods with a value to be forecast. The message is the row's note."""
 
 
-@dataclass(frozen=True)
+@record
 class ForecastPaths:
     """What may happen in each coming period of one series. NaN stands for a period without a value."""
 
@@ -59,7 +59,7 @@ class ForecastPaths:
         return peers @ on_limit.astype(float) / peers.sum(axis=1)
 
 
-@dataclass(frozen=True)
+@record
 class _Past:
     """These are a series' past periods, sorted by how they bear on its forecast."""
 

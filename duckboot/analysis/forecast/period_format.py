@@ -1,7 +1,6 @@
 """How a time column writes its periods, so that the coming ones can be written alike."""
 
 import re
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -10,11 +9,12 @@ from duckboot.request.times import time_zone
 from duckboot.resampling.calendars import DAY, years_and_numbers
 from duckboot.resampling.timeline import month_starts
 from duckboot.support.arrays import Floats
+from duckboot.support.records import record
 
 _LAST_MOMENT = 253_402_300_800  # the end of the year 9999
 
 
-@dataclass(frozen=True)
+@record
 class PeriodFormat:
     """The way in which a time column writes its periods: as dates, cut to a `unit` of NumPy's, or as numbers."""
 

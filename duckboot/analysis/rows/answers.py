@@ -1,7 +1,6 @@
 """`Answers` holds the result rows of a batch of groups, so that arrays can fill them in a column at a time."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, Generic
 
 import numpy as np
@@ -14,6 +13,7 @@ from duckboot.notes import Note
 from duckboot.request.spec import Inference
 from duckboot.results.rows import R
 from duckboot.support.arrays import Floats
+from duckboot.support.records import record
 
 
 def first_columns(inference: Inference, metric: Metric, output: str, scheme: str) -> dict[str, Any]:
@@ -28,7 +28,7 @@ def first_columns(inference: Inference, metric: Metric, output: str, scheme: str
     }
 
 
-@dataclass(frozen=True)
+@record
 class Answers(Generic[R]):
     """These are the answers for one output of a metric, one for each group of a batch.
 

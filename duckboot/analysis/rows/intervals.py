@@ -13,7 +13,6 @@ A derived figure that proves to be just one aggregate takes that aggregate's int
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -33,6 +32,7 @@ from duckboot.request.spec import Inference
 from duckboot.resampling.batch import uniform_or_split
 from duckboot.results.rows import Comparison, Interval
 from duckboot.support.arrays import Floats, count_true
+from duckboot.support.records import record
 
 # If more than this share of the replicates lies on one side of the estimate, and none on the other, they miss it.
 _ONE_SIDED_SHARE = 0.9
@@ -46,7 +46,7 @@ _COPIED_COLUMNS = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class ArmFacts:
     """These are the facts about one arm of an aggregate. The sample of a `ci` counts as a single arm."""
 
@@ -57,7 +57,7 @@ class ArmFacts:
     long_tailed: np.ndarray  # for each group, whether the metric has a variance of values that are far from normal
 
 
-@dataclass(frozen=True)
+@record
 class AggregateFacts:
     """These are the facts about a metric that is resampled from its own group's cells."""
 
@@ -72,7 +72,7 @@ class AggregateFacts:
         return [arm.summary for arm in self.arms]
 
 
-@dataclass(frozen=True)
+@record
 class DerivedFacts:
     """These are the facts about a batch of figures that are worked out from several aggregates, found by probing."""
 
@@ -84,7 +84,7 @@ class DerivedFacts:
     tie_bounds: Floats | None
 
 
-@dataclass(frozen=True)
+@record
 class Draws:
     """Draws are all that the builder needs for one figure in each group of a batch."""
 
@@ -93,7 +93,7 @@ class Draws:
     arms: Estimates | None = None  # in a comparison, the variant's and the control's joint replicates
 
 
-@dataclass(frozen=True)
+@record
 class BuiltInterval:
     """A built interval tells the caller that the rows got their bounds. A comparison's also has its curve."""
 

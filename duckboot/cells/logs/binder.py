@@ -4,13 +4,13 @@ Every time is a whole number of microseconds since 1970, on the clock of the req
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 
 from duckboot.metrics.arguments import EVENT
 from duckboot.metrics.numbers import checked_covariate
 from duckboot.metrics.plan import Plan
 from duckboot.metrics.syntax import Node
 from duckboot.request.spec import Spec
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier
 
 # The columns that a binder adds to a row of the assignments, besides its `unit_ids`.
@@ -48,7 +48,7 @@ def input_conditions(spec: Spec, plan: Plan) -> list[str]:
     return [f"({sql}) IS NOT NULL" for sql in plan.layout.inputs if sql not in harmless and sql.lower() not in ids]
 
 
-@dataclass(frozen=True)
+@record
 class Binder(ABC):
     """A binder gives the stage what only the engine knows: the tables' columns, their times, and the user's text."""
 

@@ -5,7 +5,6 @@ column and what type a time has, and stops if the request could be read in two w
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from duckboot.cells.clauses import cte, grouped, none_null, select, statement, where
 from duckboot.cells.logs import looks, refusals
@@ -32,13 +31,14 @@ from duckboot.metrics.syntax import Node
 from duckboot.metrics.windows import rival_clocks
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
+from duckboot.support.records import record
 from duckboot.support.sql_text import failure, failure_with, identifier, literal, unless
 
 _TIME_TYPE = "^(DATE|TIMESTAMP)[^[]*$"
 _ZONE_IN_TEXT = r"\d:\d\d(:[\d.]+)? ?(Z|[+-]\d\d(:?\d\d)?|[A-Za-z][\w/+-]+)$"
 
 
-@dataclass(frozen=True)
+@record
 class EventClock:
     """This reads the times of a source of events, which is all that a request without assignments needs."""
 
@@ -60,7 +60,7 @@ class EventClock:
         return clock_ctes(population, select(items, f"FROM {self.timed_rows()}"))
 
 
-@dataclass(frozen=True)
+@record
 class DuckDBBinder(Binder):
     """This binds the stage to events and assignments in DuckDB, where the user's text runs as it was written."""
 

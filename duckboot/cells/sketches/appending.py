@@ -1,7 +1,6 @@
 """The checks that a new batch must pass before it joins a table of sketches, so that no row is lost or doubled."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import duckdb
 
@@ -12,6 +11,7 @@ from duckboot.metrics.groups import group_names
 from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier
 
 _FEWEST_MISSED_ROWS = 10  # a smaller group may vanish from a rerun because its rows were corrected
@@ -47,7 +47,7 @@ def check_append(
     return f"DELETE FROM {table} AS held WHERE {has_batch_date}" if on_conflict == "replace" else None
 
 
-@dataclass(frozen=True)
+@record
 class _Append:
     """A batch of sketches, and the table that it is about to join."""
 

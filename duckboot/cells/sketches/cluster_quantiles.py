@@ -4,7 +4,7 @@ The points ride beside a sketch's own columns, for the one request that they wer
 another day's rows would need other brackets.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from duckboot.cells import sql_fragments
 from duckboot.cells.clauses import cte, grouped, joined, select, statement
@@ -19,10 +19,11 @@ from duckboot.cells.sketches.hashing import BUCKET, BUCKETS
 from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier
 
 
-@dataclass(frozen=True)
+@record
 class ClusterPoints:
     """The SQL of each task that gathers a request's quantile points on a cluster, in the order that they run."""
 

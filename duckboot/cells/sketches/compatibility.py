@@ -5,7 +5,7 @@ the survey as a query of its own, and the SQL macros hand it to a UDF.
 """
 
 import json
-from dataclasses import dataclass, fields, replace
+from dataclasses import KW_ONLY, fields, replace
 
 import duckdb
 import pyarrow as pa
@@ -28,6 +28,7 @@ from duckboot.cells.sketches.hashing import BUCKETS
 from duckboot.metrics.layout import ColumnLayout
 from duckboot.request.spec import Population, Spec
 from duckboot.sources import Source
+from duckboot.support.records import record
 from duckboot.support.sql_text import failure, literal, recoverable, value_of
 
 # The most parts, and about the most of their rows, that are searched for repeats.
@@ -42,10 +43,11 @@ _FAULTS = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class CheckedSketches(Source):
     """A source of sketches that have been checked already, so that the statement needs no UDF."""
 
+    _: KW_ONLY
     headers: tuple[str, ...]
     places: tuple[int, ...]
 

@@ -22,6 +22,7 @@ from duckboot.metrics.windows import groups_by_time, windows
 from duckboot.request.errors import DuckbootError, UsageError, quote_names
 from duckboot.request.spec import Spec
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier
 
 VERSION = 1
@@ -62,7 +63,7 @@ def key_names(spec: Spec) -> list[str]:
     return [*group_names(spec), variant] if variant else group_names(spec)
 
 
-@dataclass(frozen=True)
+@record
 class Header:
     """The header of a stored sketch. docs/sketch-format.md explains each field."""
 

@@ -10,7 +10,6 @@ The measures of evidence are our own, and each function says how its measure is 
 import math
 import re
 from collections import defaultdict
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -22,6 +21,7 @@ from duckboot.cells.sketches.contents import DAMAGED, Header
 from duckboot.request.errors import DuckbootError
 from duckboot.support.arrays import Floats, Integers, spans
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 
 APPENDED_TWICE = (
     "were sketched and appended twice, as when a day is sketched again after late rows. Keep only the newer sketch. "
@@ -53,7 +53,7 @@ def is_date(column: str, text: str | None) -> bool:
     return bool(_DATE_NAME.fullmatch(column) or _DATE_TEXT.fullmatch(text or ""))
 
 
-@dataclass(frozen=True)
+@record
 class _PartKey:
     """What two parts must share before one can be suspected of repeating the other."""
 
@@ -65,7 +65,7 @@ class _PartKey:
         return tuple(label for label in self.labels if is_date(*label))
 
 
-@dataclass(frozen=True)
+@record
 class _SketchPart:
     """The stored numbers of one part, with an entry for each of its buckets."""
 
@@ -92,7 +92,7 @@ class _SketchPart:
         return values[counts == 1], (counts[counts > 1].sum() + 1) / (counts.sum() + 1)
 
 
-@dataclass(frozen=True)
+@record
 class _Evidence:
     """How strongly two parts' agreement suggests that one holds the other's rows."""
 

@@ -2,7 +2,6 @@
 
 import itertools
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 
 import duckdb
 
@@ -15,11 +14,12 @@ from duckboot.queries.resolver.catalog import is_integer, is_temporal
 from duckboot.queries.resolver.parsing import Refusal
 from duckboot.queries.sampling import QuerySampling
 from duckboot.request.errors import DuckbootError
+from duckboot.support.records import record
 
 _serial = itertools.count()
 
 
-@dataclass(frozen=True)
+@record
 class GroupTable:
     """A group table holds one aggregation's result on the sample: a row for each group, with its keys and measures."""
 

@@ -10,7 +10,7 @@
 import itertools
 import math
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import duckdb
 import numpy as np
@@ -38,6 +38,7 @@ from duckboot.queries.resolver.values import DOES_NOT_SCALE, ValueFacts
 from duckboot.request.spec import Inference, Spec
 from duckboot.results.rows import Interval
 from duckboot.support.arrays import Floats
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier
 
 _FEWEST_PAIRS, _MOST_PAIRS = 30, 100  # with 30, an interval is on average 4% wider than with very many
@@ -59,7 +60,7 @@ _DOES_NOT_MOVE = (
 _serial = itertools.count()
 
 
-@dataclass(frozen=True)
+@record
 class _Size:
     """The size of a group, or of all that a figure rests on."""
 

@@ -27,13 +27,14 @@ from duckboot.resampling.seeds import Stream, generator
 from duckboot.results.rows import Interval
 from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 
 _HARMLESS_SHIFT = 0.3  # standard errors, by which a 95% interval can be off centre and still cover 94%
 _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING = 1e-6, 1e-12  # by which two ways of working out one figure may differ
 _NEARLY_ONE = 1e-9  # the rounding error allowed in shares that add up to 1
 
 
-@dataclass(frozen=True)
+@record
 class QueryRows:
     """These are a query's finished rows, with all that an interface needs to label them and to give replicates."""
 

@@ -1,7 +1,6 @@
 """This runs the user's own query, and works out how each of its rows can be found again in a resample."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import duckdb
@@ -20,6 +19,7 @@ from duckboot.request import limits
 from duckboot.request.errors import DuckbootError
 from duckboot.results.listing import fetched
 from duckboot.support.arrays import Floats, Integers
+from duckboot.support.records import record
 
 _MOST_UNPICKED = 1_000_000  # rows that a query may give without its picks, which are its LIMIT, HAVING and the like
 NOT_TOLD_APART = (
@@ -28,7 +28,7 @@ NOT_TOLD_APART = (
 )
 
 
-@dataclass(frozen=True)
+@record
 class ShownRows:
     """These are the rows that DuckDB gives for the user's own text."""
 
@@ -39,7 +39,7 @@ class ShownRows:
     texts: list[list[str | None]]  # [row, label]: those labels as text
 
 
-@dataclass(frozen=True)
+@record
 class RowMatch:
     """This ties the shown rows to those of the rewritten query, which reads the aggregations' stored tables."""
 

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +32,7 @@ from duckboot.report.wording import visible
 from duckboot.request.errors import UsageError, count_noun, quote_names, suggestion
 from duckboot.request.file_options import split_file_options
 from duckboot.request.spec import MetricSource, Spec, build_spec
+from duckboot.support.records import record
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -47,7 +48,7 @@ DECISIONS = {word: word for word in ("ship", "reject", "continue", "invalid")}
 DECISIONS |= {f"decision={word}": word for word in (*DECISIONS, "inconclusive")}
 
 
-@dataclass(frozen=True)
+@record
 class Analysis:
     """An analysis is one call of `ci`, `compare` or `forecast`, from the command line or from a TOML file."""
 

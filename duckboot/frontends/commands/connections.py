@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,6 +12,7 @@ import click
 from duckboot.frontends.commands.parameters import bundle_options
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.support.messages import without_credentials
+from duckboot.support.records import record
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 MOST_THREADS = 1_024
 
 
-@dataclass(frozen=True)
+@record
 class Database:
     """The options that say which DuckDB database to open, and how much of the machine it may use."""
 
@@ -141,7 +142,7 @@ def dask_client(address: str | None) -> Iterator[Any]:
 # A warehouse.
 
 
-@dataclass(frozen=True)
+@record
 class WarehouseOptions:
     """The options that name a warehouse. It is false if neither is given."""
 

@@ -4,7 +4,6 @@ import os
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
@@ -16,6 +15,7 @@ from duckboot.frontends.commands.parameters import Decorator, bundle_options
 from duckboot.frontends.commands.tables import check_table, store_tables
 from duckboot.report.wording import visible
 from duckboot.request.errors import DuckbootError, UsageError, quote_names
+from duckboot.support.records import record
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -42,7 +42,7 @@ def file_format(path: str, kinds: Sequence[str]) -> str:
     return kind
 
 
-@dataclass(frozen=True)
+@record
 class Output:
     """The options that say where a command's rows go.
 

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from typing import Any, TypeVar
 from unicodedata import normalize
 
@@ -15,10 +15,11 @@ from duckboot.request.errors import DuckbootError, UsageError, suggestion
 from duckboot.request.file_options import FileOptions
 from duckboot.request.options import Option, options_declared_by
 from duckboot.request.spec import MetricSource, Spec, verb_for
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier
 
 
-@dataclass(frozen=True)
+@record
 class NamedSource:
     """A named source is one [sources.NAME] table: a file, a table or a query, and the column that dates its events."""
 
@@ -26,7 +27,7 @@ class NamedSource:
     event_time: str | None = None
 
 
-@dataclass(frozen=True)
+@record
 class SavedMetric:
     """A saved metric is one [metrics.NAME] table of the file, which analyses use by its name."""
 
@@ -39,7 +40,7 @@ class SavedMetric:
     title: str | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Catalogue:
     """A catalogue holds what a file defines once, or includes, for its analyses to use by name."""
 
@@ -47,7 +48,7 @@ class Catalogue:
     sources: dict[str, NamedSource]  # in order, the included ones first
 
 
-@dataclass(frozen=True)
+@record
 class SavedAnalyses:
     """These are the contents of a TOML file. The sources' paths start from `folder`, and the others are absolute."""
 
@@ -171,7 +172,7 @@ def _defined_sources(top: Mapping[str, Any]) -> dict[str, NamedSource]:
     return sources
 
 
-@dataclass(frozen=True)
+@record
 class ExpandedMetrics:
     """An analysis's metrics and options, once each saved metric's name has been replaced by its definition."""
 

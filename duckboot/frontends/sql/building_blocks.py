@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
@@ -30,6 +29,7 @@ from duckboot.results.rows import Interval
 from duckboot.sources import Source, access
 from duckboot.sql import portable
 from duckboot.support import private
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier, literal, value_of
 
 # Each aggregate's parameters, its metric, and what it adds to a list for each row.
@@ -47,7 +47,7 @@ _FIELDS = {
 _AT_A_TIME = 64  # groups whose cells are worked out in one query
 
 
-@dataclass(frozen=True)
+@record
 class _ResampleOptions:
     """These are the options of boot_resample."""
 

@@ -1,7 +1,6 @@
 """How a Python function is offered to DuckDB, and how a macro hands its arguments to such a function."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property, wraps
 from typing import Any
 
@@ -14,10 +13,11 @@ from duckboot.request.file_options import label_columns
 from duckboot.sources import Source, resolve
 from duckboot.sources.access import CALLER
 from duckboot.support.messages import speaking
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier, value_of
 
 
-@dataclass(frozen=True)
+@record
 class Udf:
     """A Python function that DuckDB calls, with its SQL types.
 

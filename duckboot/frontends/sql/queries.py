@@ -41,6 +41,7 @@ from duckboot.request.query import QueryRequest, query_options
 from duckboot.results.rows import columns, unreserved
 from duckboot.results.wide import ENDINGS, wide_columns, wide_rows
 from duckboot.sources import access
+from duckboot.support.records import record
 from duckboot.support.sql_text import failure, identifier, literal
 
 CURE = "Use duckboot.query in Python, or duckboot query in the shell."
@@ -52,7 +53,7 @@ _KINDS = ("ci", "wide", "replicates")
 _ROUNDING = {"rtol": 1e-9, "atol": 1e-12}
 
 
-@dataclass(frozen=True)
+@record
 class QueryOutline:
     """What `boot_query` must know of a query to write its statement, before any row is read."""
 

@@ -10,7 +10,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 from weakref import WeakValueDictionary
@@ -22,9 +21,10 @@ from duckboot.engine.queries.running import QueryRun
 from duckboot.engine.runs import Meter, Run
 from duckboot.request.errors import DuckbootError
 from duckboot.sources import access
+from duckboot.support.records import record
 
 
-@dataclass(frozen=True)
+@record
 class StartingStatement:
     """The statement that began a run: the ticket that names its connection, and DuckDB's id for the query."""
 
@@ -109,7 +109,7 @@ def until_interrupted() -> Callable[[float], None]:
     return advance
 
 
-@dataclass(frozen=True)
+@record
 class _Interrupt:
     """This handler of Ctrl-C wraps the one that was installed before it."""
 

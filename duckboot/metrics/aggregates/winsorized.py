@@ -1,7 +1,6 @@
 """The mean of values that are capped at two quantiles."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -16,9 +15,10 @@ from duckboot.request.errors import UsageError
 from duckboot.resampling.points import Points
 from duckboot.resampling.winsorized import Caps, Winsorized
 from duckboot.support.arrays import Floats
+from duckboot.support.records import record
 
 
-@dataclass(frozen=True)
+@record
 class _CommonCaps:
     """The caps that all the arms of a comparison share, so that capping cannot itself make them differ."""
 

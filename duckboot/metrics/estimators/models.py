@@ -25,12 +25,13 @@ from duckboot.resampling.leverage import CoefficientInfluence, coefficient_influ
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers, concatenate_parts, sums_by
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 
 FACTOR = "factor"
 _MOST_PREDICTORS = 30
 
 
-@dataclass(frozen=True)
+@record
 class Predictor:
     """One predictor of a regression, as the call writes it. A factor is a category, with a coefficient by level."""
 
@@ -89,7 +90,7 @@ def levels_in(values: pa.StructArray) -> list[str]:
     return [level for _, level in sorted(zip(ranks, coded.dictionary.to_pylist(), strict=True))]
 
 
-@dataclass(frozen=True)
+@record
 class Coefficient:
     """One coefficient that a regression reports."""
 
@@ -154,7 +155,7 @@ _SEPARATED = Fault("separation")
 _MOST_PRODUCTS = 60_000_000  # over all the cells; they take 8 bytes each
 
 
-@dataclass(frozen=True)
+@record
 class Link:
     """One kind of regression: the function that fits it, and what it needs of the outcome."""
 
@@ -237,7 +238,7 @@ def _all_arms(sample: Sample) -> Sample:
     return Sample.of(cells, sample.groups, index, np.array([len(index)]), None, None)
 
 
-@dataclass(frozen=True)
+@record
 class _ModelRows:
     """One group's rows, ready to fit: the model matrix, the outcomes, and each row's weight and cell."""
 

@@ -11,6 +11,7 @@ from duckboot.resampling.batch import uniform_or_split
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 
 # A product of variables, by position: () counts the rows, (0,) sums the first variable, (0, 1) sums a cross product.
 Product = tuple[int, ...]
@@ -57,7 +58,7 @@ class Moments:
         return np.where(self.n > rows - 0.5, value, np.nan)
 
 
-@dataclass(frozen=True)
+@record
 class Formula:
     """An aggregate that is a function of sums: the products to sum, and how the value follows from those sums."""
 

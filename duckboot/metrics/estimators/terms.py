@@ -18,6 +18,7 @@ from duckboot.resampling.points import Points
 from duckboot.resampling.seeds import Seeds
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers
+from duckboot.support.records import record
 
 # The kind of statistic, which is all that the default interval needs to know of a metric. "steps" moves in jumps, as
 # a mode does, and "biased" is off centre in every resample, as an entropy is.
@@ -34,7 +35,7 @@ class SqlEvaluator(Protocol):
     def extreme_in(self, sql: str) -> str | None: ...
 
 
-@dataclass(frozen=True)
+@record
 class EstimatorOptions:
     """All that estimators know of a request."""
 
@@ -69,7 +70,7 @@ class EstimatorOptions:
         )
 
 
-@dataclass(frozen=True)
+@record
 class Setting:
     """What an estimator may need besides its sample."""
 

@@ -4,12 +4,12 @@ DuckDB 2 keeps literals and casts as they were written, and 1.5 keeps their valu
 """
 
 import math
-from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
 from typing import Any
 
 from duckboot.metrics.syntax.trees import Node, alias, children, kind, map_children, with_alias
+from duckboot.support.records import record
 
 _FILTER_FIELDS = {"FUNCTION": "filter", "WINDOW": "filter_expr"}  # for each kind of call
 _BUILT_IN_SCHEMAS = ("main", "system", "pg_catalog")
@@ -21,7 +21,7 @@ _TYPE_SYNONYMS = {"FLOAT4": "FLOAT", "FLOAT8": "DOUBLE"}
 _DEFAULT_SCALE = 3  # a bare DECIMAL is DECIMAL(18, 3) in DuckDB
 
 
-@dataclass(frozen=True)
+@record
 class SortKey:
     """One key of an ORDER BY."""
 
@@ -29,7 +29,7 @@ class SortKey:
     descending: bool
 
 
-@dataclass(frozen=True)
+@record
 class WindowCall:
     """The parts of a window function's call, other than its frame."""
 

@@ -1,12 +1,12 @@
 """Reads the clauses and the tables of a query, and makes copies of a query with some of them changed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from duckboot.metrics.syntax.expressions import SortKey, column_path, orders_in, substitute_columns
 from duckboot.metrics.syntax.sql import parse, parse_query
 from duckboot.metrics.syntax.trees import Node, alias, is_query, kind, map_parts, parts, walk, with_alias
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier, literal
 from duckboot.support.versions import DUCKDB_1
 
@@ -22,7 +22,7 @@ _CLAUSES = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Cte:
     """One named query of a WITH clause."""
 
@@ -32,7 +32,7 @@ class Cte:
     is_keyed: bool  # by USING KEY, with which a recursive CTE replaces its earlier rows
 
 
-@dataclass(frozen=True)
+@record
 class Select:
     """The clauses of a SELECT, other than its WITH and its modifiers."""
 
@@ -47,7 +47,7 @@ class Select:
     sampled: bool  # by USING SAMPLE
 
 
-@dataclass(frozen=True)
+@record
 class Modifiers:
     """The DISTINCT, ORDER BY and LIMIT of any query, which apply last to its rows."""
 
@@ -59,7 +59,7 @@ class Modifiers:
     is_percentage: bool  # whether the LIMIT is a share of the rows
 
 
-@dataclass(frozen=True)
+@record
 class SetOperation:
     """The parts of a UNION, an INTERSECT or an EXCEPT."""
 
@@ -68,7 +68,7 @@ class SetOperation:
     branches: list[Node]  # two or more; a longer chain may nest
 
 
-@dataclass(frozen=True)
+@record
 class Join:
     """The parts of a join of two tables."""
 
@@ -80,7 +80,7 @@ class Join:
     using: list[str]
 
 
-@dataclass(frozen=True)
+@record
 class Star:
     """The parts of a * or a COLUMNS. The names that it looks up are in lower case."""
 
@@ -91,7 +91,7 @@ class Star:
     pattern: Node | None  # what COLUMNS picks by
 
 
-@dataclass(frozen=True)
+@record
 class PivotValue:
     """One entry in the IN list of a PIVOT or an UNPIVOT."""
 
@@ -99,7 +99,7 @@ class PivotValue:
     name: str  # empty if there is no AS
 
 
-@dataclass(frozen=True)
+@record
 class PivotAxis:
     """One expression after the ON of a PIVOT or an UNPIVOT, with its IN list."""
 
@@ -108,7 +108,7 @@ class PivotAxis:
     names: list[str]  # in UNPIVOT, the column that holds the old columns' names
 
 
-@dataclass(frozen=True)
+@record
 class Pivot:
     """The parts of a PIVOT or an UNPIVOT."""
 

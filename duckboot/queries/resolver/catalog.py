@@ -13,6 +13,7 @@ from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
 from duckboot.sources.names import check_streams
 from duckboot.support.caching import cached_property
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier, literal
 from duckboot.support.versions import hidden_scan
 
@@ -29,7 +30,7 @@ _LIST_VIEWS = """
     ORDER BY database_name <> 'temp' ASC, schema_name <> current_schema() ASC"""
 
 
-@dataclass(frozen=True)
+@record
 class View:
     """The definition of a view."""
 

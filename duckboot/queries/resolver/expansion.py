@@ -6,7 +6,7 @@ nothing in the query can hide. Whoever runs the query says what each source stan
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cache, partial
 
 from duckboot.cells.clauses import cte, statement
@@ -26,13 +26,14 @@ from duckboot.queries.resolver.tables import (
     resolve_table_name,
     without_aliases,
 )
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier
 
 # This ends the refusal of a part that is fine in itself, but that the route by halves cannot see through.
 NOT_WITH_HALVES = "cannot be used in a query that must be run again on halves of the units."
 
 
-@dataclass(frozen=True)
+@record
 class Step:
     """A CTE, a view or a table macro, with the name that the user knows it by."""
 
@@ -45,7 +46,7 @@ class Step:
         return syntax.kind(self.query) == "RECURSIVE_CTE_NODE"
 
 
-@dataclass(frozen=True)
+@record
 class _Names:
     """The names of tables that a part of a query can see."""
 

@@ -9,7 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import duckdb
 
@@ -47,6 +47,7 @@ from duckboot.queries.resolver.values import (
     summary_degrees,
     with_degrees,
 )
+from duckboot.support.records import record
 
 _CLOCKS = ("current_date", "current_timestamp", "current_time", "localtime", "localtimestamp")  # parsed as columns
 _TIME_TYPES = ("DATE", "TIMESTAMP", "TIMESTAMPTZ", "TIMESTAMP WITH TIME ZONE", "DATETIME")
@@ -59,7 +60,7 @@ _MIXES_UNITS = (
 )
 
 
-@dataclass(frozen=True)
+@record
 class Pick:
     """A SELECT that keeps some of its groups, by a LIMIT or by their figures. Every half must keep the same ones."""
 

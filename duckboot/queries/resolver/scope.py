@@ -11,9 +11,10 @@ from duckboot.queries.resolver.values import (
     ValueFacts,
     merged,
 )
+from duckboot.support.records import record
 
 
-@dataclass(frozen=True)
+@record
 class RelationFacts:
     """What is known of the rows and the columns of a table or a query."""
 
@@ -23,7 +24,7 @@ class RelationFacts:
     unlinked: frozenset[str] = frozenset()  # the sources without a link to the unit that fixed rows come from
 
 
-@dataclass(frozen=True)
+@record
 class CrossUnitGrouping:
     """An aggregation across units, with what it takes to count each group's units and to see its largest."""
 

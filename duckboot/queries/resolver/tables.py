@@ -17,6 +17,7 @@ from duckboot.queries.resolver.catalog import Catalog
 from duckboot.queries.resolver.parsing import PIVOT_PLACEHOLDER, parse_query, refuse
 from duckboot.request import limits
 from duckboot.request.errors import UsageError, suggestion
+from duckboot.support.records import record
 from duckboot.support.sql_text import identifier, literal
 
 GENERATORS = "range generate_series unnest repeat repeat_row json_each json_tree".split()  # they read no table
@@ -118,7 +119,7 @@ def combine_unit_parts(parts: list[Node]) -> Node:
     return syntax.from_template(f"CASE WHEN {is_complete} THEN {text_of(named_parts)} END", **named_parts)
 
 
-@dataclass(frozen=True)
+@record
 class StoredTable:
     """An item of FROM that has rows of its own: a table, a file, a frame or a function that reads one."""
 
@@ -129,7 +130,7 @@ class StoredTable:
     unit_columns: list[str]  # empty if it lacks the unit
 
 
-@dataclass(frozen=True)
+@record
 class TableDefinition:
     """An item of FROM that stands for a query: a view or a table macro."""
 

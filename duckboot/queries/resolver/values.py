@@ -6,12 +6,13 @@ other value is a *label*. A figure's *degree* is the power of the sample's size 
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 
 from duckboot.metrics.aggregates import REGISTRY
 from duckboot.metrics.aggregates.extremes import EXTREMES
 from duckboot.queries.resolver.sample import Origin
+from duckboot.support.records import record
 
 # These are the reasons for which a figure gets no interval.
 DOES_NOT_SCALE = (
@@ -44,7 +45,7 @@ class Rows(Enum):
     UNITS = 2  # each belongs to one unit, so half of the sample has about half of them
 
 
-@dataclass(frozen=True)
+@record
 class ValueFacts:
     """What is known of a column or an expression."""
 

@@ -5,13 +5,14 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from duckboot.support.arrays import Floats
+from duckboot.support.records import record
 
 MOST_TICKS = 6
 _NO_RANGE = 1e-11  # a range below this share of its values is rounding error, and is widened to be drawn
@@ -20,7 +21,7 @@ ROOM = 35  # characters along a horizontal axis, where it is narrowest
 _MULTIPLES = (("T", 12), ("B", 9), ("M", 6), ("k", 3))
 
 
-@dataclass(frozen=True)
+@record
 class Tick:
     """A Tick is a labelled value on an axis."""
 
@@ -28,7 +29,7 @@ class Tick:
     text: str
 
 
-@dataclass(frozen=True)
+@record
 class AxisScale:
     """An AxisScale is the range of an axis, with its ticks and its caption."""
 
@@ -113,7 +114,7 @@ _MINUTES = (1, 5, 15, 30, 60, 180, 360, 720, 1440, 2 * 1440, 7 * 1440, 14 * 1440
 _MONTHS = (1, 2, 3, 6, 12, 24, 60, 120, 240, 600, 1200, 6000)
 
 
-@dataclass(frozen=True)
+@record
 class TimeAxis:
     """A TimeAxis places the labels that make a time: those of one `by` column, or a year and its part."""
 

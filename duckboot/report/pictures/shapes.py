@@ -1,20 +1,20 @@
 """A picture is a Forest or a Chart. Both are plain data, as are their parts and the chapters that hold them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from duckboot.report.pictures.scales import AxisScale
 from duckboot.report.wording import Span
 from duckboot.support.arrays import Floats
+from duckboot.support.records import record
 
 MOST_SERIES = 6  # as many as there are colours that most readers can tell apart
 MOST_COHORTS = 24  # series that have an order in time, which a ramp of colours or a grid can show
 MOST_DOTS = 45
 
 
-@dataclass(frozen=True)
+@record
 class SideFigure:
     """A SideFigure stands beside a row's main figure: an arm's own estimate, or a count of units."""
 
@@ -23,7 +23,7 @@ class SideFigure:
     units: str = ""
 
 
-@dataclass(frozen=True)
+@record
 class ReplicateHistogram:
     """A ReplicateHistogram shows how a row's value varies over the resamples."""
 
@@ -31,7 +31,7 @@ class ReplicateHistogram:
     heights: Floats  # the tallest is 1
 
 
-@dataclass(frozen=True)
+@record
 class Mark:
     """A Mark is one row of a forest plot: the `span` to draw, and the text around it."""
 
@@ -55,7 +55,7 @@ class Mark:
     shrunk: float | None = None  # in an overview, the value that shrinkage moves the estimate to
 
 
-@dataclass(frozen=True)
+@record
 class Block:
     """A Block holds the rows of one metric or, if it has no heading, one row for each of several metrics."""
 
@@ -64,7 +64,7 @@ class Block:
     aim: str = ""
 
 
-@dataclass(frozen=True)
+@record
 class Forest:
     """A Forest is a forest plot: intervals on one scale, each on a row of its own."""
 
@@ -90,7 +90,7 @@ class Forest:
         return not (others or mark.verdict) and (mark.is_total or not mark.name)
 
 
-@dataclass(frozen=True)
+@record
 class Band:
     """A Band is the shaded area between two curves."""
 
@@ -99,7 +99,7 @@ class Band:
     high: Floats
 
 
-@dataclass(frozen=True)
+@record
 class ChartSeries:
     """A ChartSeries is one line of a chart, with its bands. NaN breaks a line or a band."""
 
@@ -117,7 +117,7 @@ class ChartSeries:
         return [index for run in dotted for index in range(run.start, run.stop)]
 
 
-@dataclass(frozen=True)
+@record
 class Rule:
     """A Rule is a horizontal line to read a series against, such as zero or a margin."""
 
@@ -126,7 +126,7 @@ class Rule:
     tone: str = "unclear"
 
 
-@dataclass(frozen=True)
+@record
 class Point:
     """A Point marks one place on a chart. The legend has its text."""
 
@@ -136,7 +136,7 @@ class Point:
     tone: str
 
 
-@dataclass(frozen=True)
+@record
 class Chart:
     """A Chart has series along an ordered axis, which is usually time."""
 
@@ -166,7 +166,7 @@ class Chart:
 Picture = Forest | Chart
 
 
-@dataclass(frozen=True)
+@record
 class TextTable:
     """A TextTable has cells that are ready to show. `numeric` says which columns align to the right."""
 
@@ -175,7 +175,7 @@ class TextTable:
     rows: Sequence[Sequence[str]]
 
 
-@dataclass(frozen=True)
+@record
 class Chapter:
     """A Chapter is one part of a page: a heading, an opening sentence, and pictures or a table."""
 

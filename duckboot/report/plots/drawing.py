@@ -4,7 +4,6 @@ import io
 import math
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -19,6 +18,7 @@ from duckboot.report.pictures.scales import AxisScale
 from duckboot.report.pictures.shapes import Band, Chart, Forest, Mark, Picture, unbroken_runs
 from duckboot.report.plots.lettering import INK, LINE_HEIGHT, RULE, SERIES, SOFT, TONES, text_properties, wrap_text
 from duckboot.request.errors import UsageError, count_noun
+from duckboot.support.records import record
 
 TITLE_WIDTH = 45  # characters
 
@@ -49,7 +49,7 @@ NAME_WIDTH, MOST_LINES = 32, 5  # characters in a line of a name, and lines
 _GAP = 0.7  # lines between two rows
 
 
-@dataclass(frozen=True)
+@record
 class _ForestRow:
     """A _ForestRow is a mark with the lines of its name or, without a mark, a block's heading."""
 

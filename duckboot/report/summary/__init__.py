@@ -6,7 +6,7 @@
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from duckboot.notes import Note
 from duckboot.report.readout import Readout
@@ -20,9 +20,10 @@ from duckboot.report.summary.doubts import (
 )
 from duckboot.report.summary.findings import findings, leaders
 from duckboot.report.wording import TONES_BY_URGENCY, Sentence
+from duckboot.support.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Summary:
     """A Summary holds the sentences that open a report, by kind."""
 

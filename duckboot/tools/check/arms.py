@@ -1,10 +1,10 @@
 """How the arms were dealt: labels that were assigned as a whole, and ids that turn up in several arms."""
 
 import math
-from dataclasses import dataclass
 
 from duckboot.cells.population import named
 from duckboot.request.errors import count_noun
+from duckboot.support.records import record
 from duckboot.tools.check.findings import Finding
 from duckboot.tools.check.subject import Subject, is_date
 
@@ -14,7 +14,7 @@ _DEVIATIONS = 3  # standard deviations within which the number of crossing value
 _CLEARLY_FEWER = 0.9  # the share of the expected crossings below which a shortfall is material
 
 
-@dataclass(frozen=True)
+@record
 class ArmSpread:
     """How a column's values lie over the arms."""
 

@@ -1,12 +1,13 @@
 """The options of `power`, and the comparison that they plan."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from duckboot.request.errors import UsageError
 from duckboot.request.options import check_given, option, options_declared_by
 from duckboot.request.spec import Spec, build_spec
+from duckboot.support.records import record
 
 ARM = "duckboot_arm"  # the column that an A/A split adds to the past data
 MOST_UNITS = 10**15  # a double still counts this many exactly
@@ -23,7 +24,7 @@ def _as_in_compare(name: str) -> Any:
     return field(default=declaration.default, metadata={"option": replace(declaration, verbs=())})
 
 
-@dataclass(frozen=True)
+@record
 class Planning:
     """The checked options of a call to `power`."""
 

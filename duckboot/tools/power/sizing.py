@@ -14,6 +14,7 @@ from duckboot.inference.sequential import equivalent_tail
 from duckboot.notes import Note
 from duckboot.request import limits, times
 from duckboot.results.rows import Row
+from duckboot.support.records import record
 from duckboot.tools.power.request import MOST_UNITS, Planning
 
 _UNBOUNDED = 1e9  # stands for a lift that has no limit, since the search for a root needs an end
@@ -47,7 +48,7 @@ class PowerRow(Row):
     curve: Callable[[float], float] | None = field(default=None, compare=False, repr=False)
 
 
-@dataclass(frozen=True)
+@record
 class PowerModel:
     """The normal approximation to a test of the lift between two arms. Units are counted over all arms."""
 
@@ -106,7 +107,7 @@ class PowerModel:
         return float(ndtri(self.tail)) ** 2 / 2
 
 
-@dataclass(frozen=True)
+@record
 class Enrolment:
     """An enrolment curve says how many units a test has after any number of days.
 
@@ -142,7 +143,7 @@ class Enrolment:
         return len(self.daily) + wanted / self.pace
 
 
-@dataclass(frozen=True)
+@record
 class PlanTarget:
     """What an experiment must achieve for one metric."""
 
