@@ -53,6 +53,8 @@ PARTS = {
     "shops": "shrinkage",
     "log_faults": "health",
     "healthy_logs": "health",
+    "shortfalls": "shortfalls",
+    "bends": "shortfalls",
 }
 WITH_CASES = ("looks", "slow_looks", "log_faults", "healthy_logs")
 
