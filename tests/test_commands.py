@@ -241,6 +241,24 @@ def test_an_input_is_never_overwritten(line):
     assert Path("test.csv").read_bytes() == before
 
 
+@pytest.mark.parametrize(
+    "line", ["ci outer_view -m 'avg(x)'", "query -c 'SELECT avg(x) FROM kept()'", "sql -c 'FROM Inner_View LIMIT 1'"]
+)
+def test_a_file_that_a_view_or_a_macro_reads_is_never_overwritten(line):
+    before = Path("test.csv").read_bytes()
+    query("CREATE VIEW inner_view AS FROM 'test.csv'; CREATE VIEW outer_view AS FROM inner_view")
+    query("CREATE MACRO kept() AS TABLE FROM outer_view")
+    assert "is an input" in run(f"{line} --db w.duckdb -o test.csv", 2).stderr
+    assert Path("test.csv").read_bytes() == before
+
+
+def test_a_file_that_only_an_unused_view_reads_is_written_again(db):
+    run("ci events -m 'avg(x) AS first' --db w.duckdb -o results.csv")
+    query("CREATE VIEW results AS FROM 'results.csv'")
+    run("ci events -m 'avg(x) AS second' --db w.duckdb -o results.csv")
+    assert query("SELECT metric FROM results") == [("second",)]
+
+
 @posix
 def test_a_redirected_input_is_never_overwritten():
     with open("test.csv") as file:

@@ -12,7 +12,7 @@ import click
 
 from duckboot.frontends.commands.connections import Database
 from duckboot.frontends.commands.parameters import Decorator, bundle_options
-from duckboot.frontends.commands.tables import check_table, store_tables
+from duckboot.frontends.commands.tables import check_table, definitions_behind, store_tables
 from duckboot.report.wording import visible
 from duckboot.request.errors import DuckbootError, UsageError, quote_names
 from duckboot.support.records import record
@@ -97,6 +97,9 @@ class Output:
             read = [file for source in sources for file in files_of(source)]
             check_paths(outputs, [*read, *also_read, *filter(None, [database.db])])
         with database.connect(writes or self.into is not None) as connection:
+            if database.db and any(map(os.path.exists, outputs)):
+                definitions = definitions_behind(connection, sources)
+                check_paths(outputs, [file for sql in definitions for file in files_of(sql)])
             if self.into is not None:
                 for table in _expand_template(self.into, names):
                     check_table(connection, table, self.replace or self.append, sources)

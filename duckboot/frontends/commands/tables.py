@@ -1,5 +1,6 @@
 """The tables that `--into` writes in the user's database. All are written or none, and no input is replaced."""
 
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -47,6 +48,20 @@ def check_table(connection: "DuckDBPyConnection", name: str, may_exist: bool, so
             raise UsageError(f"The table {name!r} is an input. Choose another name for --into.")
     if not may_exist:
         raise DuckbootError(f"The table {name!r} exists. Add --replace to replace it, or --append to add to it.")
+
+
+def definitions_behind(connection: "DuckDBPyConnection", sources: Iterable[str]) -> list[str]:
+    """Return the SQL of each view and macro that the sources name, at any depth, since it may read a file."""
+    listing = """
+        SELECT view_name, sql FROM duckdb_views() WHERE NOT internal
+        UNION SELECT function_name, macro_definition FROM duckdb_functions() WHERE NOT internal"""
+    unseen, found = [(name, sql) for name, sql in connection.execute(listing).fetchall() if sql], list(sources)
+    given = len(found)
+    for text in found:  # which grows as definitions are found
+        named = [(name, sql) for name, sql in unseen if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text, re.I)]
+        unseen = [each for each in unseen if each not in named]
+        found += [sql for _, sql in named]
+    return found[given:]
 
 
 def _qualified_names(catalog: str, schema: str, table: str) -> set[str]:
