@@ -207,9 +207,20 @@ def test_a_damaged_sketch_is_refused(con, change, by):
         duckboot.ci(f"SELECT * REPLACE ({change}) FROM s", "stddev(x)", sketched=True, connection=con)
 
 
-def test_sketches_read_as_rows_ask_for_sketched():
-    with pytest.raises(DuckbootError, match="Give sketched"):
-        duckboot.ci(duckboot.sketch(events(50), "avg(x)", unit="u"), "avg(x)")
+@pytest.mark.parametrize("metric", ["avg(x)", "count(*)"])
+def test_sketches_read_as_rows_ask_for_sketched(con, metric):
+    sketches = duckboot.sketch(events(50), metric, unit="u")
+    con.from_arrow(sketches).create("stored")
+    for source in (sketches, "stored"):
+        with pytest.raises(DuckbootError, match="Give sketched"):
+            duckboot.ci(source, metric, independent=True, connection=con)
+    with pytest.raises(duckdb.Error, match="Give sketched"):
+        con.sql(f"FROM boot_ci('stored', '{metric}')").fetchall()
+
+
+def test_a_column_that_was_not_sketched_is_not_taken_for_a_misspelling():
+    with pytest.raises(DuckbootError, match="Sketches keep only the columns"):
+        duckboot.ci(duckboot.sketch(events(50), "avg(x)", unit="u"), "avg(x)", by="x", sketched=True)
 
 
 def test_named_arguments_are_stored_in_their_order(con):

@@ -4,6 +4,7 @@
 - `cell_source`: what a source of cells must give, the schema of a cell, and how cells are fetched and decoded.
 - `statement`: the sources of cells that lie in DuckDB, which are rows and sketches, and the SQL that the macros run.
 - `preparation`: what is looked up and checked before a statement runs.
+- `matching`: sees that the events and the assignments can be joined on the unit.
 - `experiments`: several tests in one log, each as a request of its own.
 - `context`: what a source tells its run once, besides the cells.
 - `account`: what became of every unit and event of an experiment's logs.

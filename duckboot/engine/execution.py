@@ -14,12 +14,13 @@ import duckdb
 
 from duckboot.engine.cell_source import CellSource
 from duckboot.engine.failures import explained, within_memory
+from duckboot.engine.matching import matched_events
 from duckboot.engine.preparation import prepare_to_run
 from duckboot.engine.queries.keys import check_keys_of_source
 from duckboot.engine.readout import CheckedRun, check_run
 from duckboot.engine.runs import Keep, Meter, Scheduler, analyse_source, single_threaded_blas
 from duckboot.engine.statement import Statement
-from duckboot.request.errors import DuckbootError, UsageError
+from duckboot.request.errors import UsageError
 from duckboot.request.file_options import FileOptions
 from duckboot.request.spec import Spec
 from duckboot.sources import Source, files_of, opened
@@ -58,22 +59,12 @@ def execute(
         with single_threaded_blas():  # once, in place of once for each batch
             run = watched(connection, work, lambda: [scheduler.meter], progress)
     except duckdb.Error as error:
-        if isinstance(error, duckdb.BinderException) and _holds_undeclared_sketches(connection, source):
-            raise DuckbootError("The source holds sketches, not rows. Give [[sketched=true]], to read them.") from None
         raise explained(error, spec.given()) from None
     rows = sum(len(group.answers) for group in run.groups.values())
     if rows > 1 or spec.inference.resamples > spec.tuning.kept_values:
         # Such replicates go by DuckDB's settings, and may be asked for once the connection is closed.
         scheduler.resources()  # called only to cache those settings now
     return run
-
-
-def _holds_undeclared_sketches(connection: duckdb.DuckDBPyConnection, source: CellSource) -> bool:
-    """Return True if a table of sketches was given as rows, which explains why the metrics' columns are missing."""
-    if isinstance(source, Statement) and not source.spec.population.sketched:
-        with suppress(duckdb.Error):
-            return "duckboot_sums" in connection.sql(f"FROM {source.source.sql} LIMIT 0").columns
-    return False
 
 
 @contextmanager
@@ -99,7 +90,7 @@ def opened_sources(
             assignments = stack.enter_context(opened(spec.population.assignments, connection, reading))
         for each in filter(None, [rows, assignments]):
             check_keys_of_source(each, reading.keys, connection)
-        yield rows, assignments
+        yield matched_events(connection, spec, rows, assignments) if assignments else rows, assignments
 
 
 @contextmanager

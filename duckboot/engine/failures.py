@@ -11,6 +11,7 @@ from duckboot.metrics.spelling import unknown_function_advice
 from duckboot.request.errors import DuckbootError, UsageError
 
 _MISSING_COLUMN = re.compile(r'(?:Referenced column|[Cc]olumn) "(.*?)" (?:not found|does not exist|was not found)')
+_UNCONVERTED_TEXT = re.compile(r"Could not convert string '(.{0,60}?)' to \w+ when casting from source column (.*)")
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")  # an error may quote data, which must not steer a terminal
 
 
@@ -28,13 +29,19 @@ def explained(error: duckdb.Error, options: Mapping[str, Any] | None = None) -> 
 
     Given the request's `options`, a missing column is traced to the option that names it.
     """
-    text = str(error)
+    text, options = str(error), options or {}
     if ours := re.search(r"duckboot( usage)?: (.*)", text):  # raised by a check inside the statement
         return (UsageError if ours[1] else DuckbootError)(ours[2])
     if unknown := unknown_function_advice(text):
         return UsageError(unknown)
     if missing := _MISSING_COLUMN.search(text):
-        return DuckbootError(_missing_column_message(missing[1], text, options or {}))
+        return DuckbootError(_missing_column_message(missing[1], text, options))
+    word = _UNCONVERTED_TEXT.search(text)
+    if word and "assignments" in options and (word[2] in options["unit"] or re.match(r"duckboot_\w*id\d", word[2])):
+        return DuckbootError(
+            f"The [[unit]] holds {word[1]!r} in one table, and only numbers in the other, so the events and the "
+            "assignments cannot be joined. Give that other table as a query that casts it to VARCHAR."
+        )
     if table := re.search(r'Referenced table "(.*?)" not found.*duckboot_source', text, re.S):
         return DuckbootError(f"Write columns without a table's name, so not as {table[1]}.column.")
     return DuckbootError(_CONTROL_CHARACTERS.sub("?", _short_reason(text)))
@@ -46,6 +53,8 @@ def _missing_column_message(column: str, error_text: str, options: Mapping[str, 
     quoted = re.findall(r'"(.*?)"', candidates[1]) if candidates else []
     near = [name for name in quoted if not name.startswith("duckboot_")]
     cure = f"Did you mean {near[0]!r}?" if near else "Check its spelling."
+    if options.get("sketched"):
+        cure = "Sketches keep only the columns that were given as [[by]] or [[variant]] when they were made."
     for option, value in options.items():
         if option == "assignments" or column not in (value if isinstance(value, tuple) else [value]):
             continue

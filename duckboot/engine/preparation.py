@@ -33,7 +33,7 @@ from duckboot.metrics.spelling import is_aggregate, parse_metric
 from duckboot.metrics.syntax import Node
 from duckboot.notes import Note
 from duckboot.queries.resolver.catalog import FRAME, Catalog
-from duckboot.request.errors import UsageError
+from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.request.query import QueryRequest
 from duckboot.request.spec import Spec
 from duckboot.results.listing import fetched
@@ -127,13 +127,16 @@ def _clearance(cursor: duckdb.DuckDBPyConnection, statement: Statement) -> str:
 
 
 def _with_candidates(connection: duckdb.DuckDBPyConnection, statement: Statement) -> Statement:
-    """Return the statement, told which columns may be ids and which hold dates, from one look at their types."""
+    """Return the statement, told which columns may be ids and which hold dates, from one look at their types.
+
+    Raise an error if the source holds sketches and the request takes them for rows.
+    """
     spec, source = statement.spec, statement.checked_source
-    may_have_ids = source.columns is None or candidates(spec, dict.fromkeys(source.columns, "VARCHAR"))
-    types: dict[str, str] = {}
-    if leaves_dates_open(spec) or (may_have_ids and leaves_ids_open(spec)):
-        relation = connection.sql(f"FROM {source.sql} LIMIT 0")
-        types = dict(zip(relation.columns, map(str, relation.types), strict=True))
+    types = dict.fromkeys(source.columns or (), "VARCHAR")
+    if source.columns is None or leaves_dates_open(spec) or (leaves_ids_open(spec) and candidates(spec, types)):
+        types = dict(Catalog(connection).describe(f"FROM {source.sql} LIMIT 0"))
+    if "duckboot_sums" in types and not spec.population.sketched:
+        raise DuckbootError("The source holds sketches, not rows. Give [[sketched=true]], to read them.")
     needed = {name.lower() for name in (*spec.sampling.unit, spec.population.variant) if name}
     if statement.assignments and not needed <= set(map(str.lower, types)):
         return replace(statement, ids=(), dates=None)  # the statement will say what is missing

@@ -25,10 +25,10 @@ from duckboot.support import private
 __all__ = ["FileOptions", "Source", "connection_of", "files_of", "opened", "rereadable", "resolve"]
 
 
-def resolve(text: str, caller: duckdb.DuckDBPyConnection | None = None, keys: frozenset[str] = frozenset()) -> Source:
+def resolve(text: str, caller: duckdb.DuckDBPyConnection | None = None, options: FileOptions | None = None) -> Source:
     """Return the source that a SQL function's text names: a table, a query, a URL or files that need no converting.
 
-    Files must be readable to `caller`. `keys` are the columns, in lower case, that must be read as written.
+    Files must be readable to `caller`. `options` say how to read them.
     """
     if not isinstance(text, str) or not text.strip() or "\0" in text:
         raise UsageError(f"source must be a table, a file or a SELECT query, not {text!r}.")
@@ -36,7 +36,7 @@ def resolve(text: str, caller: duckdb.DuckDBPyConnection | None = None, keys: fr
     if paths.is_url(text):
         return files.remote(text)
     if _is_path(text):
-        return files.read(access.readable(text, caller), FileOptions(keys=keys), None)
+        return files.read(access.readable(text, caller), options or FileOptions(), None)
     return names.query(text) if names.is_query(text) else names.table(text)
 
 

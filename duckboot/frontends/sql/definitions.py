@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from duckboot.engine.queries.keys import check_keys_of_source
 from duckboot.request.errors import DuckbootError, UsageError
-from duckboot.request.file_options import label_columns
+from duckboot.request.file_options import split_file_options
 from duckboot.sources import Source, resolve
 from duckboot.sources.access import CALLER
 from duckboot.support.messages import speaking
@@ -89,7 +89,7 @@ def as_json(parameters: Sequence[str], **extras: str) -> str:
 
 def checked_source(text: str, caller: duckdb.DuckDBPyConnection, options: Mapping[str, Any]) -> Source:
     """Return the source that a macro's argument names. Raise if it is a query that would round the request's ids."""
-    keys = label_columns(options)
-    source = resolve(text, caller, keys)
-    check_keys_of_source(source, keys, caller)
+    reading, _ = split_file_options(options)
+    source = resolve(text, caller, reading)
+    check_keys_of_source(source, reading.keys, caller)
     return source

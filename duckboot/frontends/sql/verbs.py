@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
@@ -16,6 +17,7 @@ from duckboot.engine.budget import Resources, resources_of
 from duckboot.engine.context import Context
 from duckboot.engine.experiments import NO_REPLICATES, statement_for_all, unread_rows
 from duckboot.engine.health import request_at_stop
+from duckboot.engine.matching import matched_events
 from duckboot.engine.preparation import prepare_for_macro, with_visible_groups
 from duckboot.engine.readout import CheckedRun, check_run, conclude_run
 from duckboot.engine.runs import Keep, Meter, Run, Scheduler
@@ -79,9 +81,14 @@ def _sources(
     spec: Spec, source: str, caller: duckdb.DuckDBPyConnection, options: dict[str, Any]
 ) -> tuple[Source, Source | None]:
     """Return the source that a macro was given, and its assignments if it has any."""
-    listed = spec.population.assignments
-    assignments = None if listed is None else checked_source(listed, caller, options)
-    return checked_source(source, caller, options), assignments
+    rows = checked_source(source, caller, options)
+    if spec.population.assignments is None:
+        return rows, None
+    assignments = checked_source(spec.population.assignments, caller, options)
+    # A cursor sees no CTE, and may see another table of its name. So the statement is left to meet any fault.
+    with caller.cursor() as cursor, suppress(duckdb.Error, DuckbootError):
+        rows = matched_events(cursor, spec, rows, assignments)
+    return rows, assignments
 
 
 def begin(requests: pa.Array, groups: pa.Array, macros: pa.Array, origins: pa.Array) -> pa.Array:
