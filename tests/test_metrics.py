@@ -284,3 +284,12 @@ def test_a_units_decimals_add_up_exactly(con, rng, value):
     [(expected,)] = con.sql(f"SELECT avg(v::DOUBLE) FROM (SELECT {filled} AS v FROM refunds GROUP BY u)").fetchall()
     [row] = duckboot.ci("refunds", f"avg({value})", unit="u", resamples=200, connection=con)
     assert row.estimate == pytest.approx(expected, rel=1e-10)
+
+
+def test_integer_division_is_duckdbs_or_is_refused(con):
+    con.execute("CREATE TABLE t AS SELECT range % 8 AS k FROM range(1000)")
+    for metric in ("sum(k)::BIGINT // count(*)", "sum(k)::DOUBLE // count(*)", "trunc(sum(k) / count(*))"):
+        [row] = duckboot.ci("t", metric, connection=con, resamples=200)
+        assert [(row.estimate,)] == con.sql(f"SELECT {metric} FROM t").fetchall()
+    with pytest.raises(duckboot.UsageError, match=r"trunc\(a / b\)"):
+        duckboot.ci("t", "sum(k) // count(*)", connection=con)

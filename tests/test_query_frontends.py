@@ -138,3 +138,13 @@ def test_the_command_writes_every_format(con, tmp_path):
     )
     wide = CliRunner().invoke(cli, [*common, "--wide", "--format", "csv", "--fail-on", "undefined"])
     assert wide.exit_code == 3 and wide.stdout.startswith("week,since,revenue,revenue_low,revenue_high,growth,")
+
+
+def test_a_figure_that_never_moves_has_the_units_of_its_own_group(con):
+    con.execute("""
+        CREATE TABLE weeks AS SELECT i AS user_id, if(i < 900, 'a', 'b') AS cohort, week
+        FROM range(1000) AS users(i), range(2) AS weeks(week) WHERE week = 0 OR i % 2 = 0""")
+    retention = """
+        SELECT cohort, week, count(*) / first_value(count(*)) OVER (PARTITION BY cohort ORDER BY week) AS retained
+        FROM weeks GROUP BY 1, 2 ORDER BY 1, 2"""
+    assert in_sql(con, retention)["units"].to_pylist() == [900, 450, 100, 50]

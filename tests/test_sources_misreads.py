@@ -477,3 +477,10 @@ def test_a_long_field_leaves_the_csv_module_alone():
     path = saved("x,text\n1," + "a" * 200_000 + "\n")
     assert select(path, "length(text)") == select(path, "length(text)", encoding="cp1252") == [(200_000,)]
     assert resolve(path) and csv.field_size_limit() == 131_072
+
+
+def test_a_query_reads_its_tables_as_ci_does():
+    Path("t.csv").write_text("g;v\n" + "".join(f"s{i};1.{i:03}\n" for i in range(1, 31)) + "Total;30.465\n")
+    [row] = duckboot.query("SELECT avg(v) FROM t", tables={"t": "t.csv"}, decimal=",", resamples=200)
+    assert (row.estimate, row.n) == (1015.5, 30)
+    assert "Left out 1 row of totals" in row.note

@@ -4,6 +4,8 @@ import sys
 from collections import ChainMap
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
+from itertools import product
 from typing import Any, Unpack
 
 import duckdb
@@ -21,7 +23,7 @@ from duckboot.metrics.groups import as_column
 from duckboot.queries.resolver.catalog import Catalog
 from duckboot.queries.resolver.parsing import parse_query
 from duckboot.request.errors import UsageError
-from duckboot.request.file_options import FileOptions
+from duckboot.request.file_options import FileOptions, split_file_options
 from duckboot.request.keywords import QueryKeywords
 from duckboot.request.query import QueryRequest
 from duckboot.results.result_rows import OnDemand, ReportFacts
@@ -43,11 +45,13 @@ def query(
 
     The query's other columns are the result's `by` columns. `unit` is the column whose rows are resampled together, or
     maps tables to theirs. `tables` gives names to frames, or to any other source, and a frame is also found by
-    its variable's name. `params` has the values of `$name` or `?`. docs/queries.md has the rest.
+    its variable's name. The options for files apply to those in `tables`.
+    `params` has the values of `$name` or `?`. docs/queries.md has the rest.
     """
     if isinstance(sql, duckdb.DuckDBPyRelation):
         sql, connection = sql.sql_query(), connection or connection_of(sql)
-    request = QueryRequest.of(sql, options)
+    reading, others = split_file_options(options)
+    request = QueryRequest.of(sql, others)
     if tables is not None and not (isinstance(tables, Mapping) and all(isinstance(name, str) for name in tables)):
         raise UsageError(f"tables must map names to frames or files, not be {tables!r:.60}.")
     given = {name.lower(): source for name, source in (tables or {}).items()}
@@ -56,7 +60,7 @@ def query(
     frames = {name: frame for name, frame in frames.items() if name.lower() not in given}
     connection = connection or next(filter(None, map(connection_of, [*given.values(), *frames.values()])), None)
     sources = {name: rereadable(source) for name, source in (_found_by_duckdb(frames, connection) | given).items()}
-    return _QueryCall(request, sources, connection, progress).result()
+    return _QueryCall(request, sources, reading, connection, progress).result()
 
 
 def _frames_named_in(text: str, variables: Mapping[str, Any]) -> dict[str, Any]:
@@ -85,6 +89,7 @@ class _QueryCall:
 
     request: QueryRequest
     sources: dict[str, Any]
+    reading: FileOptions
     connection: duckdb.DuckDBPyConnection | None
     progress: Progress | None
 
@@ -120,13 +125,17 @@ class _QueryCall:
 
     def _run(self, jointly: bool) -> QueryRows:
         """Open the sources and run the query. `jointly` asks for joint replicates even if the intervals need none."""
-        options = FileOptions(keys=key_columns(self.request), boolean_keys=True)
+        options = replace(self.reading, keys=key_columns(self.request), boolean_keys=True)
         with connected(self.connection) as connection, ExitStack() as stack:
-            tables = {
-                name.lower(): _as_table(stack.enter_context(opened(source, connection, options)))
-                for name, source in self.sources.items()
+            sources = {
+                name: stack.enter_context(opened(given, connection, options)) for name, given in self.sources.items()
             }
-            return QueryRun(Catalog(connection, tables), self.request, self.progress, jointly).rows()
+            tables = {name.lower(): _as_table(source) for name, source in sources.items()}
+            answered = QueryRun(Catalog(connection, tables), self.request, self.progress, jointly).rows()
+        for row, source in product(answered.rows, sources.values()):
+            for note in source.notes:
+                row.add(note)
+        return answered
 
 
 def _as_table(source: Source) -> str:

@@ -357,11 +357,16 @@ def _plan_tree(root: Node, text: str, writer: ArgumentWriter, marks: windows.Row
         elif syntax.is_column(node):
             raise not_aggregate_error(text, syntax.render(node))
         else:
-            divides = in_integer_division or canonical_name(node) in ("//", "divide")
+            divides = (in_integer_division and syntax.kind(node) != "CAST") or canonical_name(node) in ("//", "divide")
             return syntax.map_children(node, partial(extract_terms, in_integer_division=divides))
         # DuckDB's // rounds down only between integers.
         if in_integer_division and canonical_name(node) in ("count", "count_if"):
             return syntax.from_template(f"t{len(terms) - 1}::BIGINT")
+        if in_integer_division and canonical_name(node) in ("sum", "min", "max", "quantile_disc", "mode"):
+            raise UsageError(
+                f"metric {text!r}: // may or may not round here, by the column's type. Write / to divide, or "
+                "trunc(a / b) to drop the fraction."
+            )
         return syntax.column(f"t{len(terms) - 1}")
 
     expression = Expression(extract_terms(whole))

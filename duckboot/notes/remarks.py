@@ -248,7 +248,7 @@ _FORECASTS = {
     "periods_without_value": Remark("Left out: {periods:count period} without a value.", topic="left_out"),
     "backtest_origins": Remark(
         "The estimates are your model's. The range is from the errors, at {origins:,} past origins, of an average "
-        "with our own forecasts, in which your model earned {share:.0%} of the weight."
+        "with our own forecasts, in which your model, less its mean error, earned {share:.0%} of the weight."
     ),
     "backtest_failures": Remark("It gave no answer at {origins:,} more."),
     "constant_series": Remark(

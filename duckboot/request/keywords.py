@@ -147,7 +147,7 @@ class PowerKeywords(_SamplingKeywords, _ExperimentKeywords, total=False):
     units_per_day: float | None
 
 
-class QueryKeywords(TypedDict, total=False):
+class QueryKeywords(FileKeywords, total=False):
     """These are the keywords of `duckboot.query`."""
 
     unit: str | Mapping[str, str | None] | Sequence[str | Mapping[str, str | None]] | None

@@ -167,11 +167,12 @@ class QueryColumns:
         """Give rows, which are listed by their figures, their intervals from the joint draws.
 
         This is for a column that is worked out from aggregates, such as a share. A row's counts are those of the
-        aggregate that moves it most. The `wholes` are the totals of such shares, for which always being 1 is no fault.
+        aggregate that moves it most, or else of its own group. The `wholes` are the totals of such shares, for which
+        always being 1 is no fault.
         """
         assert self.drawn
         for figure, row in rows.items():
-            source = self.drawn.leading_input(figure) or self._largest_group
+            source = self.drawn.leading_input(figure) or self._own_group(figure) or self._largest_group
             row.n, row.units, row.scheme = source.row.n, source.row.units, self._scheme
         defined = {figure: row for figure, row in rows.items() if row.estimate is not None}
         answers = [Answer(row, 0) for row in defined.values()]
@@ -181,6 +182,12 @@ class QueryColumns:
         self.drawn.build(answers, np.array(list(defined))[:, None], self.inference, self.in_parallel, wholes)
         for figure, row in defined.items():
             self._count_all_groups(row, figure)
+
+    def _own_group(self, figure: int) -> Input | None:
+        """Return the count of rows of the group that a figure's row comes from, or None if it is no one group's."""
+        group = self.match.groups[figure % len(self.match.keys)]
+        positions = (self._group_positions.get((table.aggregation.number, group)) for table in self.tables)
+        return next((self.inputs[position * self.slots] for position in positions if position is not None), None)
 
     def _count_all_groups(self, row: Interval, figure: int) -> None:
         """Give a figure that many groups move alike, as they do a daily average, the rows and units of them all.
