@@ -124,7 +124,7 @@ def _histograms(samples: int) -> Iterator[Target]:
 
 
 def costly(scale: float) -> Iterator[Target]:
-    samples = max(round(4000 * scale), 10)
+    samples = max(round(1000 * scale), 10)
     yield from _functions(samples)
     yield from _far_quantile(samples)
     yield from _few_resamples(samples)

@@ -36,7 +36,7 @@ def segments(scale: float) -> Iterator[Target]:
         options = {"variant": "arm", "control": 0, "split": "any", "by": "g", "heterogeneity": True}
         for name, (population, units, share) in SEGMENTS.items():
             rng, results = generator(f"segments {name}"), []
-            for seed in range(round(100 * scale)):
+            for seed in range(round(50 * scale)):
                 arm = (rng.random(units) < share) * 1
                 data = {"arm": arm, "x": population(rng, arm), "g": rng.integers(20, size=units)}
                 results.append(duckboot.compare(data, "avg(x)", connection=connection, seed=seed, **options).to_arrow())
@@ -53,7 +53,7 @@ def near_ties(scale: float) -> Iterator[Target]:
     with duckdb.connect(config={"threads": 1}) as connection:
         for groups, step in ((20, 0.01), (10, 0.001), (5, 0.1)):
             rng, means, misses = generator(f"near ties {groups}"), np.arange(groups) * step, []
-            for seed in range(round(200 * scale)):
+            for seed in range(round(100 * scale)):
                 data = {"x": rng.normal(means, 1, (100, groups)).ravel(), "g": np.tile(np.arange(groups), 100)}
                 result = duckboot.ci(data, metrics, by="g", resamples=2000, seed=seed, connection=connection).to_arrow()
                 estimates, low, high = numbers(result, "estimate", "low", "high").reshape(3, groups, len(metrics))

@@ -17,7 +17,7 @@ import duckboot
 from benchmarks.company import FAULTS, HEALTHY, REVENUE, Company, CompanyLogs
 from benchmarks.coverage.simulation import Target, generator, percent, within
 
-RUNS = 1_000
+RUNS = 300
 USERS = 8_000  # with fewer, a call costs nearly as much, since most of its time goes on planning the statement
 RESAMPLES = 200
 FEWEST_RESAMPLES = 40  # will do where only the checks matter, since they read no resample

@@ -168,7 +168,7 @@ def _false_winners(cases: dict[str, Case], words: Sequence[str], scale: float, *
 def looks_power(scale: float) -> Iterator[Target]:
     for name, case in ((name, case) for name, case in CASES.items() if case.lift):
         daily, final, sequence, days = [], [], [], []
-        for rng, count in _batches(f"power, {name}", 500 * scale):
+        for rng, count in _batches(f"power, {name}", 1_000 * scale):
             logs = Logs.of(case, rng, count, case.lift)
             decisions = _first_decisions(logs, case.metric)
             daily += [decision == "ship" for decision, _ in decisions]

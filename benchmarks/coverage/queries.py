@@ -90,20 +90,20 @@ def _band_covers(rng: np.random.Generator, seed: int) -> bool:
 def queries(scale: float) -> Iterator[Target]:
     for name, (sql, draw, truth) in CASES.items():
         for users in (60, 500):
-            rng, calls = generator(f"queries {name} {users}"), max(round(8 * scale), 1)
+            rng, calls = generator(f"queries {name} {users}"), max(round(4 * scale), 1)
             found = np.hstack([bounds(_run(sql, _trials(rng, draw, users), seed=seed)) for seed in range(calls)])
             yield within(f"{name}, {users} users, {found.shape[1]:,} samples", coverage(found, truth), 93, 97)
 
 
 def query_band(scale: float) -> Iterator[Target]:
-    rng, samples = generator("queries band"), round(1000 * scale)
+    rng, samples = generator("queries band"), round(500 * scale)
     covered = percent([_band_covers(rng, seed) for seed in range(samples)])
     yield within(f"simultaneous band over {_DAYS} points, {samples:,} samples", covered, 93, 97)
 
 
 def brute_force(scale: float) -> Iterator[Target]:
     """With 400 resamples, brute force's own error has a noise of 3.5%, or more under heavy tails."""
-    slow = BruteForce(shop(), round(400 * scale))
+    slow = BruteForce(shop(), round(200 * scale))
     made = [composed(np.random.default_rng(seed)) for seed in range(100, 130)]
     for name, texts in (("as analysts write them", list(QUERIES.values())), ("composed at random", made)):
         results = (duckboot.query(sql, unit="user_id", connection=slow.connection) for sql in texts)

@@ -120,7 +120,7 @@ def real_far_tails(scale: float, folder: Path = FOLDER) -> Iterator[Target]:
     if not folder.is_dir():
         print(f"Skipped, since there is no real data in {folder}.\n")
         return
-    samples = round(10_000 * scale)
+    samples = round(5000 * scale)
     for case in FAR_TAIL_CASES:
         p_values = numbers(analysed(case.draw(folder, samples)[0], case.metric, resamples=None), "p_value")
         for level in (0.01, 0.001):

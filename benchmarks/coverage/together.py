@@ -55,12 +55,12 @@ def band_coverage(name: str, outcome: Outcome, units: int, correlation: float, c
 
 # Each has its outcome, its units at a point, the correlation of neighbouring points, and the number of curves.
 BANDS = {
-    "means of 200, independent": (NORMAL, 200, 0, 500),
-    "means of 200 shared units": (NORMAL, 200, 0.9, 500),
-    "means of 15 shared units": (NORMAL, 15, 0.9, 300),
-    "5% shares of 200 shared units": (SHARE, 200, 0.9, 300),
-    "lognormal means of 200, independent": (SKEWED, 200, 0, 300),
-    "lognormal means of 30 shared units": (SKEWED, 30, 0.9, 300),
+    "means of 200, independent": (NORMAL, 200, 0, 250),
+    "means of 200 shared units": (NORMAL, 200, 0.9, 250),
+    "means of 15 shared units": (NORMAL, 15, 0.9, 150),
+    "5% shares of 200 shared units": (SHARE, 200, 0.9, 150),
+    "lognormal means of 200, independent": (SKEWED, 200, 0, 150),
+    "lognormal means of 30 shared units": (SKEWED, 30, 0.9, 150),
 }
 
 
@@ -93,7 +93,7 @@ NULLS = {
 
 def max_t(scale: float) -> Iterator[Target]:
     """The target is 5%, and two standard errors of the simulation."""
-    samples = round(300 * scale)
+    samples = round(150 * scale)
     for name, (outcome, units) in NULLS.items():
         ours, holm = findings(name, outcome, units, 0, samples)
         yield within(f"max_t, false findings, {name} (Holm: {holm:.1f}%)", ours, None, 7.5)

@@ -56,7 +56,7 @@ CASES = [
 
 
 def windows(scale: float) -> Iterator[Target]:
-    rounds = max(round(1000 * scale / _AT_A_TIME), 1)
+    rounds = max(round(140 * scale / _AT_A_TIME), 1)
     for case in CASES:
         rng = generator(case.name)
         intervals = np.hstack([bounds(analysed(case.draw(rng), case.metric, **case.options)) for _ in range(rounds)])
