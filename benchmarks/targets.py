@@ -210,6 +210,22 @@ def large(inputs: Inputs) -> Iterator[Race]:
         yield Race(f"0.9 quantile {name}", "DuckDB's quantile_cont", ours, theirs, within=most)
 
 
+def id_check(inputs: Inputs) -> Iterator[Race]:
+    """Yield the races of an A/B test whose id makes no difference, beside the same call with `independent`."""
+    con, path = duckboot.register(duckdb.connect()), inputs.events(4_000_000, 400_000)
+    for kind, user in {"unique": "row_number() OVER ()", "repeating": "hash(x) % 400000"}.items():
+        file = inputs.scratch / f"{kind}-{Path(path).name}"
+        con.execute(f"CREATE OR REPLACE TABLE t AS SELECT {user} AS user_id, arm, x FROM '{path}'; COPY t TO '{file}'")
+        for place, source in {"Parquet": str(file), "a table": "t"}.items():
+            call = partial(duckboot.compare, source, "avg(x)", variant="arm", connection=con)
+            sql = f"FROM boot_compare('{source}', 'avg(x)', variant := 'arm', independent := {{}})"
+            for interface, timings in {
+                "Python": [timing(call, independent=each, budget=0.7) for each in (False, True)],
+                "SQL": [sql_timing(con, sql.format(each), budget=0.7) for each in (False, True)],
+            }.items():
+                yield Race(f"a {kind} id, 4 million rows, {place}, {interface}", "independent", *timings, within=1.15)
+
+
 def costly(inputs: Inputs) -> Iterator[Race]:
     """Yield the races of metrics that are worked out afresh for each resample, whose default number goes by size."""
     rng, rows, con = inputs.rng(), 1_000_000, duckdb.connect()
@@ -339,6 +355,7 @@ RACES = {
     "start": start_up,
     "real": real_data,
     "large": large,
+    "ids": id_check,
     "costly": costly,
     "queries": queries,
 }
