@@ -213,7 +213,7 @@ def large(inputs: Inputs) -> Iterator[Race]:
 def id_check(inputs: Inputs) -> Iterator[Race]:
     """Yield the races of an A/B test whose id makes no difference, beside the same call with `independent`."""
     con, path = duckboot.register(duckdb.connect()), inputs.events(4_000_000, 400_000)
-    for kind, user in {"unique": "row_number() OVER ()", "repeating": "hash(x) % 400000"}.items():
+    for kind, user in {"unique": "row_number() OVER ()", "repeating": "hash(step, 7) % 400000"}.items():
         file = inputs.scratch / f"{kind}-{Path(path).name}"
         con.execute(f"CREATE OR REPLACE TABLE t AS SELECT {user} AS user_id, arm, x FROM '{path}'; COPY t TO '{file}'")
         for place, source in {"Parquet": str(file), "a table": "t"}.items():
