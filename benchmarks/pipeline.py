@@ -15,7 +15,7 @@ from benchmarks.measure import duration, print_row, reporting_failure, seconds
 from duckboot.api.dask import reduced, request_of
 from duckboot.cells.sketches.building import sketch_request
 
-DAYS, USERS, PLANNED = 30, 2_000_000, 100e9
+DAYS, USERS = 30, 2_000_000
 METRICS = ["avg(revenue)", "avg(converted)"]
 DESIGN = {"unit": "user_id", "variant": "arm"}
 
@@ -74,19 +74,16 @@ def rate(connection: duckdb.DuckDBPyConnection, file: str, rows: int, id_type: s
 
 
 def throughput(connection: duckdb.DuckDBPyConnection, file: str, rows: int, id_type: str) -> None:
-    """Print the rows that are sketched in a second, and by arithmetic the time that `PLANNED` rows would take."""
+    """Print the rows that are sketched in a second."""
     one, two = (rate(connection, file, rows, id_type, threads) for threads in (1, 2))
     print_row(f"Rows a second, {id_type} ids", f"{one:,.0f} on one core, {two:,.0f} on two")
-    hours = PLANNED / one / 3600
-    print_row(f"{PLANNED:,.0f} rows, {id_type} ids", f"{hours:.1f} core hours, {hours * 60 / 64:.1f} min on 64 cores")
 
 
 def traffic(connection: duckdb.DuckDBPyConnection, file: str) -> None:
-    """Print the bytes that a Dask worker sends for a file, and by arithmetic those for `PLANNED` rows."""
+    """Print the bytes that a Dask worker sends for a file."""
     request = request_of(sketch_request(METRICS, {"by": "day", **DESIGN}), connection)
     moved = len(pickle.dumps(reduced(request, file, f"read_parquet('{file}')")))
     print_row("Bytes moved for a file", f"{moved:,}, of the file's {Path(file).stat().st_size:,}")
-    print_row(f"{PLANNED:,.0f} rows in files of 100 million", f"{PLANNED / 1e8 * moved / 1e9:.1f} GB moved")
 
 
 def main(rows: int) -> None:

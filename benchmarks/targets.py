@@ -345,7 +345,7 @@ def draw(results: list[tuple[Race, float]], path: str) -> None:
     axes.scatter(targets, names, marker="|", s=160, color="black", label="target", zorder=3)
     axes.set(xscale="log", xlabel="peer's time ÷ duckboot's (red: target missed)", ylim=(len(results) - 0.4, -0.6))
     axes.xaxis.set_major_formatter("{x:g}×")
-    axes.legend(loc="lower right")
+    figure.legend(loc="outside lower left")
     figure.savefig(path, dpi=110)
 
 
