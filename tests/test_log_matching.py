@@ -75,3 +75,19 @@ def test_a_bare_time_among_zoned_ones_is_on_the_requests_clock(read):
     write_orders(range(80), times=("2026-10-20T15:00:00Z", "2026-10-20 11:00:00"))
     con = duckboot.register(duckdb.connect().execute("SET TimeZone = 'UTC'"))
     assert read(con, **DESIGN, **TIMES, timezone="America/New_York")[0] == 0.4
+
+
+def test_sketches_beside_assignments_ask_for_sketched(con):
+    write_orders(range(80))
+    sketches = duckboot.sketch("orders.csv", "count(*)", unit="user_id")
+    with pytest.raises(DuckbootError, match="Give sketched"):
+        in_python(con, sketches, **DESIGN)
+
+
+def test_the_sql_of_several_tests_outlives_the_copies_of_their_logs(con):
+    write_orders([*range(80), "guest"])
+    log = "FROM 'seen.csv', (VALUES ('a'), ('b')) AS tests(test)"
+    options = DESIGN | TIMES | {"assignments": log, "experiment": "test"}
+    result = duckboot.compare("orders.csv", CONVERSION, connection=con, resamples=200, **options)
+    tables = [con.sql(each.query).to_arrow_table() for each in duckdb.extract_statements(result.sql)]
+    assert [table["control_estimate"].to_pylist() for table in tables] == [[0.4], [0.4]]

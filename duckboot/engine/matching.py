@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import duckdb
 
+from duckboot.engine.preparation import check_holds_rows
 from duckboot.queries.resolver.catalog import Catalog, is_integer
 from duckboot.request.errors import DuckbootError, quote_names
 from duckboot.request.spec import Spec
@@ -20,12 +21,12 @@ def matched_events(connection: duckdb.DuckDBPyConnection, spec: Spec, events: So
         return events
     logged = _unit_types(connection, spec, events, "events")
     assigned = _unit_types(connection, spec, assignments, "assignments")
-    items = []
+    original, items = assignments.copy_of or assignments, []  # the SQL that a result shows must outlive a copy
     for name in spec.sampling.unit:
         if logged[name] == "VARCHAR" and (is_integer(assigned[name]) or assigned[name] in ("DOUBLE", "UUID")):
             column = identifier(name)
             # In a SQL function, a CTE may stand in the place of the table that was seen here.
-            is_other = f"(SELECT column_type FROM (DESCRIBE SELECT {column} FROM {assignments.sql})) = 'VARCHAR'"
+            is_other = f"(SELECT column_type FROM (DESCRIBE SELECT {column} FROM {original.sql})) = 'VARCHAR'"
             could_match = f"TRY_CAST({column} AS {assigned[name]}) IS NOT NULL OR {is_other}"
             items.append(f"CASE WHEN {could_match} THEN {column} END AS {column}")
     return _with_columns(events, ", ".join(items)) if items else events
@@ -34,6 +35,7 @@ def matched_events(connection: duckdb.DuckDBPyConnection, spec: Spec, events: So
 def _unit_types(connection: duckdb.DuckDBPyConnection, spec: Spec, source: Source, table: str) -> dict[str, str]:
     """Return the SQL type of each of the unit's columns in a source, which messages call `table`."""
     described = dict(Catalog(connection).describe(f"FROM {source.sql} LIMIT 0"))
+    check_holds_rows(spec, described)
     types = {name.lower(): kind for name, kind in described.items()}
     for name in spec.sampling.unit:
         if name.lower() not in types:

@@ -7,7 +7,7 @@ the statement.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -127,21 +127,23 @@ def _clearance(cursor: duckdb.DuckDBPyConnection, statement: Statement) -> str:
 
 
 def _with_candidates(connection: duckdb.DuckDBPyConnection, statement: Statement) -> Statement:
-    """Return the statement, told which columns may be ids and which hold dates, from one look at their types.
-
-    Raise an error if the source holds sketches and the request takes them for rows.
-    """
+    """Return the statement, told which columns may be ids and which hold dates, from one look at their types."""
     spec, source = statement.spec, statement.checked_source
     types = dict.fromkeys(source.columns or (), "VARCHAR")
     if source.columns is None or leaves_dates_open(spec) or (leaves_ids_open(spec) and candidates(spec, types)):
         types = dict(Catalog(connection).describe(f"FROM {source.sql} LIMIT 0"))
-    if "duckboot_sums" in types and not spec.population.sketched:
-        raise DuckbootError("The source holds sketches, not rows. Give [[sketched=true]], to read them.")
+    check_holds_rows(spec, types)
     needed = {name.lower() for name in (*spec.sampling.unit, spec.population.variant) if name}
     if statement.assignments and not needed <= set(map(str.lower, types)):
         return replace(statement, ids=(), dates=None)  # the statement will say what is missing
     dates = date_candidates(spec, types)
     return with_ids(connection, replace(statement, dates=DateColumns(dates) if dates else None), types)
+
+
+def check_holds_rows(spec: Spec, columns: Collection[str]) -> None:
+    """Raise an error if a source with these columns holds sketches, and the request takes them for rows."""
+    if "duckboot_sums" in columns and not spec.population.sketched:
+        raise DuckbootError("The source holds sketches, not rows. Give [[sketched=true]], to read them.")
 
 
 def _statement(spec: Spec, source: Source, assignments: Source | None) -> Statement:
